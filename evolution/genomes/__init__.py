@@ -1,0 +1,1 @@
+"""Genomes and their operators, one module for each system."""

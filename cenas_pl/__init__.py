@@ -1,0 +1,1 @@
+"""Evolve the smallest network for a new job."""

@@ -1,0 +1,1 @@
+"""Conceptual expansion: source networks, and genomes expressed over their weights."""

@@ -1,0 +1,181 @@
+"""One plain form for every convolutional network: a list of layers that name their inputs."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .base import Box, ImageNetwork
+
+INPUT = "input"
+
+ACTIVATIONS = {
+    "relu": F.relu,
+    "relu6": F.relu6,
+    "leaky_relu": F.leaky_relu,
+    "hardswish": F.hardswish,
+    "hardsigmoid": F.hardsigmoid,
+    "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
+    "silu": F.silu,
+    "gelu": F.gelu,
+}
+
+Op = Literal["conv", "depthwise", "add", "mul", "max", "avg", "mean", "identity"]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """An operation, then an optional batch norm, then an optional activation.
+
+    A dense layer is a `conv` whose kernel covers its whole input. `mean` pools globally.
+    """
+
+    name: str
+    op: Op
+    inputs: tuple[str, ...]
+    width: int
+    kernel: int = 1
+    stride: int = 1
+    padding: int = 0
+    dilation: int = 1
+    bias: bool = False
+    norm: float | None = None
+    """The batch norm's epsilon."""
+    activation: str | None = None
+
+    @property
+    def weighted(self) -> bool:
+        return self.op in ("conv", "depthwise")
+
+    def side(self, side: int) -> int:
+        """The side of the output, given that of the input."""
+        if self.op == "mean":
+            return 1
+        return (side + 2 * self.padding - self.dilation * (self.kernel - 1) - 1) // self.stride + 1
+
+    def apply(self, inputs: list[Tensor], weight: Tensor | None, bias: Tensor | None) -> Tensor:
+        """The operation alone."""
+        x = inputs[0]
+        if weight is not None:
+            if self.op == "conv" and not self.padding and x.shape[2:] == weight.shape[2:]:
+                rows, kernels = (t.permute(0, 2, 3, 1).flatten(1) for t in (x, weight))
+                return F.linear(rows, kernels, bias)[:, :, None, None]
+            groups = self.width if self.op == "depthwise" else 1
+            return F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, groups)
+        match self.op:
+            case "add":
+                return x + inputs[1]
+            case "mul":
+                return x * inputs[1]
+            case "max":
+                return F.max_pool2d(x, self.kernel, self.stride, self.padding)
+            case "avg":
+                return F.avg_pool2d(x, self.kernel, self.stride, self.padding)
+            case "mean":
+                return x.mean((2, 3), keepdim=True)
+        return x
+
+    def activate(self, x: Tensor) -> Tensor:
+        return ACTIVATIONS[self.activation](x) if self.activation else x  # type: ignore[operator]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """The last layer gives one vector for each image, which a linear head classifies."""
+
+    layers: tuple[Layer, ...]
+    classes: int
+    size: int
+    mean: tuple[float, float, float] = (0.5, 0.5, 0.5)
+    std: tuple[float, float, float] = (0.25, 0.25, 0.25)
+
+    def widths(self) -> dict[str, int]:
+        return {INPUT: 3} | {layer.name: layer.width for layer in self.layers}
+
+    def sides(self) -> dict[str, int]:
+        sides = {INPUT: self.size}
+        for layer in self.layers:
+            sides[layer.name] = layer.side(max(sides[name] for name in layer.inputs))
+        return sides
+
+    def last_reads(self) -> dict[str, list[str]]:
+        """For each layer, the outputs that nothing needs after it."""
+        readers = {name: layer.name for layer in self.layers for name in layer.inputs}
+        return {
+            layer.name: [name for name in set(layer.inputs) if readers[name] == layer.name]
+            for layer in self.layers
+        }
+
+    def cost(self) -> dict[str, int]:
+        """As `Network.cost`, without building anything."""
+        widths, sides = self.widths(), self.sides()
+        macs = self.layers[-1].width * self.classes
+        params = macs + self.classes
+        for layer in self.layers:
+            params += layer.width * (layer.bias + 2 * (layer.norm is not None))
+            if layer.weighted:
+                reads = widths[layer.inputs[0]] if layer.op == "conv" else 1
+                weights = layer.width * reads * layer.kernel**2
+                params += weights
+                macs += weights * sides[layer.name] ** 2
+        return {"params": params, "macs": macs}
+
+
+class Unit(nn.Module):
+    """The weights of one layer."""
+
+    def __init__(self, layer: Layer, reads: int) -> None:
+        super().__init__()
+        self.layer = layer
+        self.conv, self.norm = None, None
+        if layer.weighted:
+            groups = reads if layer.op == "depthwise" else 1
+            self.conv = nn.Conv2d(reads, layer.width, layer.kernel, groups=groups, bias=layer.bias)
+        if layer.norm is not None:
+            self.norm = nn.BatchNorm2d(layer.width, layer.norm)
+
+    def forward(self, inputs: list[Tensor]) -> Tensor:
+        weight, bias = (self.conv.weight, self.conv.bias) if self.conv else (None, None)
+        x = self.layer.apply(inputs, weight, bias)
+        return self.layer.activate(self.norm(x) if self.norm else x)
+
+
+class GraphNetwork(ImageNetwork):
+    architecture_type = Graph
+    architecture: Graph
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, architecture: Graph) -> None:
+        super().__init__(architecture)
+        widths = architecture.widths()
+        self.units = nn.ModuleDict(
+            {layer.name: Unit(layer, widths[layer.inputs[0]]) for layer in architecture.layers}
+        )
+        self.head = nn.Linear(architecture.layers[-1].width, architecture.classes)
+        self.last_reads = architecture.last_reads()
+        for name in ("mean", "std"):
+            values = torch.tensor(getattr(architecture, name)).view(3, 1, 1)
+            self.register_buffer(name, values, persistent=False)
+
+    def features(self, images: Tensor) -> Tensor:
+        outputs = {INPUT: (images - self.mean) / self.std}
+        for layer in self.architecture.layers:
+            outputs[layer.name] = x = self.units[layer.name]([outputs[n] for n in layer.inputs])
+            for name in self.last_reads[layer.name]:
+                del outputs[name]
+        return x.flatten(1)
+
+    def drawings(self) -> dict[str, list[Box]]:
+        sides = self.architecture.sides()
+        boxes = [Box(INPUT, f"image {self.size} px")]
+        for layer in self.architecture.layers:
+            label: str = layer.op
+            if layer.weighted:
+                label += f" {layer.kernel}x{layer.kernel}, {layer.width} at {sides[layer.name]} px"
+            boxes.append(Box(layer.name, label, layer.inputs))
+        head = Box("head", f"{self.architecture.classes} classes", (boxes[-1].name,))
+        return {"Network": [*boxes, head]}

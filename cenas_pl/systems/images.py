@@ -1,0 +1,84 @@
+"""What all systems that classify one set of images share."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from scipy.stats import binomtest
+from torch import Tensor
+
+from datamodules.classification import ImageDataModule
+from datamodules.reader import RESIZE_RULE
+from evolution.space import G
+
+from ..config import Config
+from ..errors import UserError
+from ..networks.base import ImageNetwork, Network
+from ..training import Job, accuracies, infer
+from ..training.augment import Augmented
+from ..training.scoring import balanced
+from .base import System
+
+
+def open_images(config: Config, data: str, **options: Any) -> ImageDataModule:
+    data_dir, cache_dir = (Path(path).expanduser() for path in (config.data_dir, config.cache_dir))
+    module = ImageDataModule(data, data_dir=data_dir, cache_dir=cache_dir, **options)
+    module.setup()
+    return module
+
+
+def accuracy_figures(logits: Tensor, labels: Tensor) -> dict[str, Any]:
+    """Test accuracy with its 95% Wilson interval."""
+    overall, class_mean = accuracies(logits, labels)
+    right = int((logits.argmax(1) == labels).sum())
+    interval = binomtest(right, len(labels)).proportion_ci(method="wilson")
+    return {
+        "test_accuracy": overall,
+        "test_accuracy_interval": [float(interval.low), float(interval.high)],
+        "test_class_mean_accuracy": class_mean,
+    }
+
+
+class ImageSystem(System[G]):
+    """Splits the training images into `fitting` and `validation`."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        target = config.target
+        if not isinstance(target.data, str):
+            raise UserError(f"target.data must be one data set for the system {config.system}")
+        self.data = open_images(
+            config,
+            target.data,
+            test=target.test,
+            size=target.size,
+            per_class=target.per_class,
+            seed=config.seed,
+        )
+        self.classes, self.notes = self.data.classes, self.data.notes
+        self.fingerprint = self.data.fingerprint
+        self.fitting = self.validation = self.data.train
+        if config.finetune.holdout:
+            rest, held = self.data.train.holdout(config.finetune.holdout, config.seed)
+            if len(held):
+                self.fitting, self.validation = rest, held
+
+    def job(self, network: Network, final: bool) -> Job:
+        assert isinstance(network, ImageNetwork)
+        images = (self.data.train if final else self.fitting).resized(network.size)
+        recipe = self.config.finetune
+        return Job(network, Augmented(images, recipe), recipe, self.config.seed)
+
+    def validate(self, network: Network) -> Tensor:
+        assert isinstance(network, ImageNetwork)
+        logits, labels = infer(network, self.validation.resized(network.size), self.config.trainer)
+        right = torch.where(logits.isfinite().all(1), logits.argmax(1) == labels, torch.nan)
+        return right * balanced(labels)
+
+    def test(self, network: Network) -> dict[str, Any]:
+        assert isinstance(network, ImageNetwork)
+        logits, labels = infer(network, self.data.test_at(network.size), self.config.trainer)
+        return accuracy_figures(logits, labels) | {"input_size": network.size}
+
+    def preprocessing(self) -> dict[str, Any]:
+        return {"resize": RESIZE_RULE}

@@ -1,0 +1,230 @@
+"""A table of paths and labels, as people and spreadsheets save it."""
+
+import csv
+import io
+import os
+import re
+import unicodedata
+from collections import Counter
+from functools import cache
+from itertools import islice
+from pathlib import Path
+
+from . import DataError
+from .catalogue import Catalogue, class_name, listed, split_named
+from .reader import IMAGE_SUFFIXES, list_folder
+
+MAX_BYTES = 64 * 2**20
+MAX_ROWS = 1_000_000
+MAX_COLUMNS = 1_000
+
+_PATH_HEADING = re.compile(r"(image|img|photo|picture|file)s?(file|name|path|filename|id)?|path|id")
+_LABEL_HEADING = re.compile(r"(label|class|category|target|species)(s|es|name|id)?")
+_SPLIT_HEADINGS = ("split", "set", "subset", "partition")
+_NO_LABEL = ("", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "N/A", "NA", "NaN", "nan", "NULL")
+_PROBED_ROWS = 100
+
+Row = tuple[int, list[str]]  # A line number and its cells.
+
+
+def read_table(table: Path) -> Catalogue:
+    try:
+        return _catalogue(table)
+    except DataError as error:
+        raise DataError(f"{table}: {error}") from error
+
+
+def _catalogue(table: Path) -> Catalogue:
+    header, rows, path_column = _parse(_text(table))
+    label_column, split_column = _columns(header, rows, path_column)
+    rows = [(line, cells) for line, cells in rows if cells != header]  # Tables joined end to end.
+    paths = _locate([_cell(cells, path_column) for _, cells in rows], table.parent)
+    width = len(header or min((c for _, c in rows if len(c) > label_column), key=len, default=[]))
+    files, skipped = [], []
+    for (line, cells), path in zip(rows, paths, strict=True):
+        label = _label(_cell(cells, label_column))
+        if not _cell(cells, path_column) or label in _NO_LABEL:
+            missing = "label" if _cell(cells, path_column) else "path"
+            skipped.append((path if missing == "label" else table, f"no {missing} on line {line}"))
+            continue
+        if len(cells) > width:
+            raise DataError(f"line {line} has too many cells. Quote text that holds the separator.")
+        split = "train" if split_column is None else split_named(_cell(cells, split_column))
+        if split is None:
+            raise DataError(f"line {line} names no split. Write train, val or test there.")
+        files.append((split, label, path))
+    if not files:
+        raise DataError("no row has both a path and a label. Fill in the two columns.")
+    catalogue = Catalogue.of_files(files)
+    _refuse_two_spellings(catalogue.classes)
+    catalogue.skipped = skipped
+    return catalogue
+
+
+def _text(table: Path) -> str:
+    try:
+        if table.stat().st_size > MAX_BYTES:
+            raise DataError(f"it is over {MAX_BYTES // 2**20} MiB. Keep only paths and labels.")
+        return table.read_text(encoding="utf-8-sig")
+    except UnicodeError as error:
+        raise DataError("it is not UTF-8 text. Save it as CSV UTF-8.") from error
+    except OSError as error:
+        raise DataError(f"cannot read it: {error.strerror}.") from error
+
+
+def _parse(text: str) -> tuple[list[str], list[Row], int]:
+    """The header if any, the rows below it, and the column that holds the paths."""
+    layouts = []
+    for separator in ",;\t|":
+        try:
+            layouts.append((_layout(_rows(text, separator, _PROBED_ROWS)), separator))
+        except csv.Error:
+            continue
+    (score, start, column), separator = max(layouts, key=lambda x: x[0][0], default=((0, 0, 0), ""))
+    if not score:
+        raise DataError(
+            "found no columns of paths and labels. Save it as CSV UTF-8 with the header path,label."
+        )
+    try:
+        rows = _rows(text, separator, MAX_ROWS + 2)
+    except csv.Error as error:
+        raise DataError(f"cannot read it as CSV ({error}). Look for an unclosed quote.") from error
+    if len(rows) - start > MAX_ROWS:
+        raise DataError(f"it has more than {MAX_ROWS:,} rows. Use a part of them.")
+    for line, cells in rows[start:]:
+        if any("\n" in c and _is_image(c.partition("\n")[2].split(separator)[0]) for c in cells):
+            raise DataError(f"a quote that ends on line {line} spans several rows. Close it.")
+    above = [cells for _, cells in rows[:start] if _is_header(cells)]
+    named = [cells for cells in above if any(map(_LABEL_HEADING.fullmatch, map(_heading, cells)))]
+    return (named or above or [[]])[-1], rows[start:], column
+
+
+def _rows(text: str, separator: str, most: int) -> list[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    rows = []
+    for cells in islice((cells for cells in reader if "".join(cells).strip()), most):
+        cells = [cell.strip() for cell in cells]
+        del cells[max(i for i, cell in enumerate(cells) if cell) + 1 :]
+        if len(cells) > MAX_COLUMNS:
+            raise DataError(f"it has more than {MAX_COLUMNS:,} columns. Keep paths and labels.")
+        rows.append((reader.line_num, cells))
+    return rows
+
+
+def _layout(rows: list[Row]) -> tuple[int, int, int]:
+    """How many rows look like data, the first of them, and the column of their paths."""
+    hits = [
+        (row, column)
+        for row, (_, cells) in enumerate(rows)
+        for column, cell in enumerate(cells)
+        if len(cells) > 1 and _is_image(cell)
+    ]
+    best = Counter(column for _, column in hits).most_common(1)
+    for row, (_, cells) in enumerate(rows[: hits[0][0] if hits else None]):
+        headings = list(map(_heading, cells))
+        columns = [i for i, heading in enumerate(headings) if _PATH_HEADING.fullmatch(heading)]
+        if columns and any(map(_LABEL_HEADING.fullmatch, headings)):
+            column = best[0][0] if best else min(columns, key=lambda i: headings[i] == "id")
+            return len(rows) + 1, row + 1, column
+    if not best:
+        return 0, 0, 0
+    column, count = best[0]
+    return count, min(row for row, (_, c) in enumerate(rows) if _is_image(_cell(c, column))), column
+
+
+def _columns(header: list[str], rows: list[Row], path_column: int) -> tuple[int, int | None]:
+    """The columns of the labels and of the splits."""
+    width = len(header) or Counter(len(c) for _, c in rows if len(c) > 1).most_common(1)[0][0]
+    headings = {i: _heading(_cell(header, i)) for i in range(width) if i != path_column}
+    values = {i: {_cell(c, i) for _, c in rows[: 100 * _PROBED_ROWS]} - {""} for i in headings}
+    labels = [i for i, heading in headings.items() if _LABEL_HEADING.fullmatch(heading)]
+    others = [i for i in headings if i not in labels and values[i]]
+    splits = [i for i in others if headings[i] in _SPLIT_HEADINGS]
+    splits += [i for i in others if all(map(split_named, values[i]))]
+    split = splits[0] if splits else None
+    candidates = labels or [i for i in others if i != split and (headings[i] or not header)]
+    candidates = [i for i in candidates if headings[i] == "label"] or candidates
+    candidates = [i for i in candidates if not headings[i].endswith("id")] or candidates
+    if len(candidates) != 1:
+        raise DataError("cannot tell which column holds the labels. Head exactly one 'label'.")
+    return candidates[0], split
+
+
+def _locate(texts: list[str], folder: Path) -> list[Path]:
+    """The files that a table means, though it was written on another system or in another folder.
+
+    All paths are read from one place, so a missing file is never replaced by a namesake.
+    """
+
+    @cache
+    def entries(parent: Path) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in os.listdir(parent) if os.path.isdir(parent) else []:  # noqa: PTH112, PTH208
+            for key in {name, Path(name).stem if _is_image(name) else name}:
+                names.setdefault(_folded(key), []).append(name)
+        return names
+
+    def find(base: Path, parts: list[str]) -> Path | None:
+        path = base.joinpath(*parts)
+        try:
+            if not path.is_file():
+                path = base
+                for part in parts:
+                    matches = entries(path).get(_folded(part), [])
+                    path /= matches[0] if len(matches) == 1 else part
+            return path if path.is_file() else None
+        except OSError:
+            return None
+
+    paths = [list(Path(text.replace("\\", "/")).parts) for text in texts]
+    probes = paths[:: len(paths) // _PROBED_ROWS + 1]
+    absolute = [p for p in probes if p and re.fullmatch(r"/+|[A-Za-z]:\\?", p[0])]
+    for places in (
+        [(folder, 0)],
+        *([(folder, cut)] for cut in range(1, min(max(map(len, absolute), default=0), 32))),
+        [(folder.absolute().parent, 0)],
+        [(subfolder, 0) for subfolder in list_folder(folder)[0]],
+        [(Path(), 0)],
+    ):
+        found = [(at, cut) for at, cut in places if any(find(at, p[cut:]) for p in probes)]
+        if len(found) > 1:
+            where = listed(at.name for at, _ in found)
+            raise DataError(f"its files could be in {where}. Add the folder to each path.")
+        if found:
+            base, cut = found[0]
+            return [find(base, p[cut:]) or base.joinpath(*p[cut:]) for p in paths]
+    raise DataError(
+        f"found none of its files, such as {listed(texts[:1])}. Write paths from the table's folder."
+    )
+
+
+def _refuse_two_spellings(classes: list[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in classes:
+        if len(name) > 1 and (other := seen.setdefault(name.casefold(), name)) != name:
+            raise DataError(f"{other!r} and {name!r} differ only in case. Use one, or rename one.")
+
+
+def _label(cell: str) -> str:
+    """Spreadsheets and data frames write the class 1 as 1.0 or 1,00."""
+    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", class_name(cell))
+
+
+def _is_header(cells: list[str]) -> bool:
+    return sum(map(bool, cells)) > 1
+
+
+def _is_image(cell: str) -> bool:
+    return cell[cell.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def _heading(cell: str) -> str:
+    return re.sub(r"[\W_]", "", cell).lower()
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _cell(cells: list[str], column: int) -> str:
+    return cells[column] if column < len(cells) else ""

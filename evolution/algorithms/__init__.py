@@ -1,0 +1,53 @@
+"""The algorithms by short name. Each is a plain function over a `Toolbox`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from deap.algorithms import eaMuCommaLambda, eaMuPlusLambda, eaSimple
+
+from .baselines import greedy, random_search, random_walk
+from .genetic import aging, nsga2, paper
+from .map_elites import map_elites
+from .surrogate import surrogate
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """A function `run(population, toolbox, ...)`, with what it needs and what suits it.
+
+    It is passed those of `mu` (population), `lambda_` (offspring), `cxpb`, `mutpb`, `ngen` and
+    `batch` that it names, and `search.options`.
+    """
+
+    run: Callable[..., Any]
+    needs: tuple[str, ...] = ("mutations",)
+    """Attributes that the space must have, such as features, distance or crossovers."""
+    selector: str = "selTournament"
+    choice: Callable[[int, int], tuple[int, int]] | None = None
+    """From `mu` and `lambda_`, the pool's size and how many `select` takes: tried beforehand."""
+    crossover_rate: float = 0.3
+    mutation_rate: float = 0.7
+    brood: int = 1
+    """The default offspring, in populations."""
+
+
+def _survivors(mu: int, lambda_: int) -> tuple[int, int]:
+    return mu + lambda_, mu
+
+
+ALGORITHMS = {
+    "paper": Algorithm(paper, crossover_rate=1.0, mutation_rate=0.5),
+    "nsga2": Algorithm(nsga2, selector="selNSGA2", choice=_survivors, crossover_rate=0.7),
+    "aging": Algorithm(aging, choice=lambda mu, _: (mu, 1), crossover_rate=0.0),
+    "surrogate": Algorithm(surrogate, needs=("mutations", "features")),
+    "map_elites": Algorithm(map_elites),
+    "greedy": Algorithm(greedy),
+    "random_walk": Algorithm(random_walk),
+    "random": Algorithm(random_search, needs=()),
+    "eaSimple": Algorithm(eaSimple, choice=lambda mu, _: (mu, mu), crossover_rate=0.5),
+    "eaMuPlusLambda": Algorithm(eaMuPlusLambda, selector="selBest", choice=_survivors),
+    "eaMuCommaLambda": Algorithm(
+        eaMuCommaLambda, selector="selBest", choice=lambda mu, lambda_: (lambda_, mu), brood=2
+    ),
+}

@@ -1,5 +1,6 @@
 """Images in an .npz file."""
 
+import sys
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -112,6 +113,10 @@ def _names(values: np.ndarray) -> list[str]:
 
 
 def _text(values: np.ndarray) -> list[str]:
+    if values.dtype.kind == "U":
+        codes = np.frombuffer(values.tobytes(), f"{values.dtype.byteorder}u4")
+        if codes.max(initial=0) > sys.maxunicode:
+            raise DataError("its class names are damaged. Save it again.")
     return [
         class_name(
             value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)

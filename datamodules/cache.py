@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 import threading
+import time
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,6 +17,8 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from . import DataError, reader
+
+_KEEP_SECONDS = 14 * 24 * 3600
 
 
 class PixelFile:
@@ -68,9 +71,11 @@ def decoded(paths: Sequence[Path], size: int, cache_dir: Path) -> tuple[PixelFil
             results = _cached(rows, index, state, paths, size)
             if results is None:
                 index.unlink(missing_ok=True)
+                _evict(rows.parent)
                 results = _write(rows, paths, size)
                 with written_whole(index) as file:
                     file.write(json.dumps({state: results}).encode())
+            rows.touch()
             return PixelFile(rows, size), results
     except OSError as error:
         raise DataError(
@@ -109,6 +114,14 @@ def _write(rows: Path, paths: Sequence[Path], size: int) -> list[int | str]:
                 file.write(image.data)
                 results.append(pixel_key(image))
     return results
+
+
+def _evict(folder: Path) -> None:
+    for rows in folder.glob("[0-9a-f]" * 32 + ".rgb"):
+        with suppress(OSError):
+            if time.time() - rows.stat().st_mtime > _KEEP_SECONDS:
+                rows.unlink()
+                rows.with_suffix(".json").unlink()
 
 
 def _stamp(path: Path) -> tuple[int, int, int] | None:

@@ -82,16 +82,21 @@ class Catalogue:
     def of_files(cls, files: Iterable[tuple[str, str, Path]], classes: Iterable[str] = ()) -> Self:
         """From (split, class, path) triples. `classes` may add some that have no files."""
         by_split = defaultdict(list)
-        names = set(classes)
         for split, name, path in files:
             by_split[split].append((name, path))
-            names.add(name)
-        index = {name: label for label, name in enumerate(sorted(names))}
+        names = sorted({*classes, *(name for rows in by_split.values() for name, _ in rows)})
+        trained = sorted({name for name, _ in by_split["train"]})
+        others = sorted(set(names) - set(trained))
+        matches = zip(others, match_classes(others, trained), strict=True)
+        respelled = {name: trained[label] for name, label in matches if label >= 0}
+        names = [name for name in names if name not in respelled]
+        index = {name: label for label, name in enumerate(names)}
+        index |= {name: index[spelling] for name, spelling in respelled.items()}
         train, val, test = (
             Split([path for _, path in rows], np.array([index[name] for name, _ in rows], np.int64))
             for rows in (by_split["train"], by_split["val"], by_split["test"])
         )
-        return cls(list(index), train, val, test)
+        return cls(names, train, val, test)
 
     @property
     def evaluation(self) -> Split:
@@ -118,8 +123,9 @@ def match_classes(names: Sequence[str], classes: Sequence[str]) -> np.ndarray:
     folded: dict[str, int] = {}
     for name, label in exact.items():
         folded[name.casefold()] = -1 if name.casefold() in folded else label
-    for name in exact.keys() & set(names):
-        folded[name.casefold()] = -1
+    for name in set(names):
+        if name in exact or len(name) == 1:  # The letters a and A are two classes.
+            folded[name.casefold()] = -1
     return np.array([exact.get(n, folded.get(n.casefold(), -1)) for n in names], np.int64)
 
 

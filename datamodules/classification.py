@@ -113,6 +113,7 @@ class ImageDataModule(LightningDataModule):
     def _load_train(self, split: Split, catalogue: Catalogue) -> Split:
         """Read the training images. The classes are those that turn out to have some."""
         names = catalogue.classes
+        labels = np.arange(len(names))
         if self.wanted is not None:
             wanted = [class_name(str(name)) for name in self.wanted]
             labels = match_classes(wanted, names)
@@ -132,9 +133,7 @@ class ImageDataModule(LightningDataModule):
                 f"{f'only {listed(self.classes)}' if self.classes else 'none to train on'}. "
                 + _first_skipped(self.skipped)
             )
-        expected = names if self.wanted is None else [names[label] for label in labels]
-        known = {name.casefold() for name in self.classes}
-        if empty := [name for name in expected if name.casefold() not in known]:
+        if empty := [names[label] for label in np.setdiff1d(labels, present)]:
             self.notes.append(f"No training images, so left out and unmeasured: {listed(empty)}.")
         self.train = images.relabelled(np.searchsorted(present, split.labels))
         return Split(split.images, self.train.labels.numpy())

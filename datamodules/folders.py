@@ -14,7 +14,9 @@ def read_folder(root: Path) -> Catalogue:
     sources: list[tuple[str, str, Path]] = []
     if splits := _split_folders(folders):
         for folder, split in splits.items():
-            classes, unlabelled = list_folder(_unwrapped(folder))
+            classes, unlabelled = list_folder(folder)
+            if len(classes) == 1 and classes[0].name == folder.name and not unlabelled:
+                classes, unlabelled = list_folder(classes[0])  # Each split had its own archive.
             sources += [(split, class_name(path.name), path) for path in classes]
             loose += unlabelled
         if others := [folder.name for folder in folders if folder not in splits]:

@@ -76,14 +76,17 @@ def fit(image: Image.Image, size: int) -> Image.Image:
 def find_images(paths: Iterable[Path | str]) -> list[Path]:
     """The given files, and the images at any depth in the given folders."""
     found: list[Path] = []
-    for path in (Path(path).expanduser() for path in paths):
-        if path.is_dir():
-            found += _walk(path, set())
-        elif path.exists():
-            found.append(path)
-        else:
-            raise DataError(f"There is no file or folder {path}. Check the path.")
+    for text in paths:
+        if (path := existing(text)) is None:
+            raise DataError(f"There is no file or folder {str(text)!r}. Check the path.")
+        found += _walk(path, set()) if path.is_dir() else [path]
     return found
+
+
+def existing(text: Path | str) -> Path | None:
+    """The file or folder that a user typed, if there is one."""
+    path = os.path.expanduser(text)  # noqa: PTH111 - pathlib raises for ~name and long names.
+    return Path(path) if os.path.exists(path) else None  # noqa: PTH110
 
 
 def list_folder(folder: Path) -> tuple[list[Path], list[Path]]:
@@ -98,7 +101,7 @@ def list_folder(folder: Path) -> tuple[list[Path], list[Path]]:
     folders, images = [], []
     for entry in sorted(entries, key=lambda entry: unicodedata.normalize("NFC", entry.name)):
         path = folder / entry.name
-        if not (path.is_dir() if entry.is_symlink() else entry.is_dir()):
+        if not os.path.isdir(path):  # noqa: PTH112 - pathlib raises where access is denied.
             if _looks_like_image(path):
                 images.append(path)
         elif not (entry.is_symlink() and folder.resolve().is_relative_to(path.resolve())):
@@ -117,9 +120,9 @@ def _walk(folder: Path, seen: set[Path]) -> list[Path]:
 def _looks_like_image(path: Path) -> bool:
     if path.suffix.lower() in IMAGE_SUFFIXES:
         return True
-    if not path.is_file():
-        return False
     try:
+        if not path.is_file():
+            return False
         with path.open("rb") as file:
             _open(file)
     except Exception as error:

@@ -1,6 +1,5 @@
 """From what the user typed to a catalogue, and from its splits to images."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ from .catalogue import Catalogue, Split
 from .folders import read_folder
 from .images import Images
 from .named import NAMES, read_named
-from .reader import fit
+from .reader import existing, fit
 from .tables import read_table
 
 FILE_SIZE = 192
@@ -21,13 +20,13 @@ MAX_SIZE = 2048
 
 
 def open_data(data: str | Path, data_dir: Path) -> Catalogue:
-    path = Path(os.path.expanduser(data))  # noqa: PTH111 - Path's raises for an unknown user.
+    path = existing(data)
     if isinstance(data, str) and data in NAMES:
         catalogue = read_named(data, Path(data_dir).expanduser())
-        if path.is_dir():
+        if path and path.is_dir():
             catalogue.notes.append(f"Using the named set {data}. For your folder, write ./{data}.")
         return catalogue
-    if not data or not os.path.exists(path):  # noqa: PTH110 - Path's raises for a long name.
+    if path is None:
         raise DataError(
             f"There is no data set, file or folder {str(data)!r}. "
             f"Give a path or one of {', '.join(NAMES)}."
@@ -39,7 +38,7 @@ def open_data(data: str | Path, data_dir: Path) -> Catalogue:
     if path.is_file() and path.suffix.lower() in (".csv", ".tsv", ".txt"):
         return read_table(path)
     raise DataError(
-        f"{path} is not a folder, an .npz or a CSV. Unpack an archive, or save a sheet as CSV UTF-8."
+        f"{path} is not a folder, an .npz or a CSV. Unpack archives; save sheets as CSV UTF-8."
     )
 
 
@@ -55,7 +54,7 @@ def load(split: Split, size: int, cache_dir: Path) -> tuple[Images, Split, list[
         return Images.from_arrays(np.empty((0, size, size, 3), np.uint8), []), split, []
     if isinstance(pixels := split.images, np.ndarray):
         if pixels.shape[1] != pixels.shape[2]:
-            side = min(size, max(pixels.shape[1:3]))
+            side = min(size, *pixels.shape[1:3])
             pixels = np.stack([fit(Image.fromarray(image), side) for image in pixels])
         return Images.from_arrays(pixels, split.labels).resized(size), split, []
 

@@ -89,12 +89,14 @@ def _parse(text: str) -> tuple[list[str], list[Row], int]:
         rows = _rows(text, separator, MAX_ROWS + 2)
     except csv.Error as error:
         raise DataError(f"cannot read it as CSV ({error}). Look for an unclosed quote.") from error
+    if len(rows) == start:
+        raise DataError("it has no rows below the header. Add one for each image.")
     if len(rows) - start > MAX_ROWS:
         raise DataError(f"it has more than {MAX_ROWS:,} rows. Use a part of them.")
     for line, cells in rows[start:]:
         if any("\n" in c and _is_image(c.partition("\n")[2].split(separator)[0]) for c in cells):
             raise DataError(f"a quote that ends on line {line} spans several rows. Close it.")
-    above = [cells for _, cells in rows[:start] if _is_header(cells)]
+    above = [cells for _, cells in rows[:start] if sum(map(bool, cells)) > 1]
     named = [cells for cells in above if any(map(_LABEL_HEADING.fullmatch, map(_heading, cells)))]
     return (named or above or [[]])[-1], rows[start:], column
 
@@ -119,16 +121,17 @@ def _layout(rows: list[Row]) -> tuple[int, int, int]:
         for column, cell in enumerate(cells)
         if len(cells) > 1 and _is_image(cell)
     ]
-    best = Counter(column for _, column in hits).most_common(1)
+    counts = Counter(column for _, column in hits)
     for row, (_, cells) in enumerate(rows[: hits[0][0] if hits else None]):
         headings = list(map(_heading, cells))
         columns = [i for i, heading in enumerate(headings) if _PATH_HEADING.fullmatch(heading)]
         if columns and any(map(_LABEL_HEADING.fullmatch, headings)):
-            column = best[0][0] if best else min(columns, key=lambda i: headings[i] == "id")
+            columns = [i for i in columns if counts[i]] or list(counts) or columns
+            column = min(columns, key=lambda i: _cell(headings, i) == "id")
             return len(rows) + 1, row + 1, column
-    if not best:
+    if not counts:
         return 0, 0, 0
-    column, count = best[0]
+    column, count = counts.most_common(1)[0]
     return count, min(row for row, (_, c) in enumerate(rows) if _is_image(_cell(c, column))), column
 
 
@@ -194,24 +197,21 @@ def _locate(texts: list[str], folder: Path) -> list[Path]:
             base, cut = found[0]
             return [find(base, p[cut:]) or base.joinpath(*p[cut:]) for p in paths]
     raise DataError(
-        f"found none of its files, such as {listed(texts[:1])}. Write paths from the table's folder."
+        f"found none of its files, such as {listed(texts[:1])}. Start paths at the table's folder."
     )
 
 
 def _refuse_two_spellings(classes: list[str]) -> None:
     seen: dict[str, str] = {}
     for name in classes:
-        if len(name) > 1 and (other := seen.setdefault(name.casefold(), name)) != name:
-            raise DataError(f"{other!r} and {name!r} differ only in case. Use one, or rename one.")
+        key = name.lstrip("0") if name.isdigit() else name.casefold() if len(name) > 1 else name
+        if (other := seen.setdefault(key, name)) != name:
+            raise DataError(f"{other!r} and {name!r} may be one class. Spell them alike or apart.")
 
 
 def _label(cell: str) -> str:
     """Spreadsheets and data frames write the class 1 as 1.0 or 1,00."""
     return re.sub(r"^(-?\d+)[.,]00?$", r"\1", class_name(cell))
-
-
-def _is_header(cells: list[str]) -> bool:
-    return sum(map(bool, cells)) > 1
 
 
 def _is_image(cell: str) -> bool:

@@ -3,18 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jinja2 import Template
-
 from evolution.engine import Outcome
 
 from ..files import write_atomically
 from ..networks.base import Network
 from ..run import Run
 from ..systems.base import Finalist, System
-
-PAGE = """<!doctype html><meta charset="utf-8"><title>{{ name }}</title><h1>{{ name }}</h1>
-{% for key, value in result.model.items() %}<p>{{ key }}: {{ value }}{% endfor %}
-{% for note in notes %}<p>{{ note }}{% endfor %}"""
+from .gather import gather
+from .page import render
 
 
 def write_report(
@@ -25,6 +21,7 @@ def write_report(
     baseline: Network | None,
     result: dict[str, Any],
 ) -> None:
-    facts = {"name": run.config.name, "result": result, "notes": system.notes}
-    page = Template(PAGE, autoescape=True).render(facts)
-    write_atomically(run.folder / "report.html", page.encode())
+    """`finalists[0]` is the delivered model, and `result` is what result.json will hold."""
+    page = render(gather(system, run.folder, finalists[0], result))
+    # A file's name need not be valid Unicode.
+    write_atomically(run.folder / "report.html", page.encode(errors="replace"))

@@ -57,6 +57,7 @@ class ImageSystem(System[G]):
         )
         self.classes, self.notes = self.data.classes, self.data.notes
         self.fingerprint = self.data.fingerprint
+        self._answers: dict[Network, tuple[Tensor, Tensor]] = {}
         self.fitting = self.validation = self.data.train
         if config.finetune.holdout:
             rest, held = self.data.train.holdout(config.finetune.holdout, config.seed)
@@ -78,7 +79,15 @@ class ImageSystem(System[G]):
     def test(self, network: Network) -> dict[str, Any]:
         assert isinstance(network, ImageNetwork)
         logits, labels = infer(network, self.data.test_at(network.size), self.config.trainer)
+        confidence, predicted = logits.softmax(1).max(1)
+        self._answers[network] = predicted.where(confidence.isfinite(), -1), confidence
         return accuracy_figures(logits, labels) | {"input_size": network.size}
+
+    def answers(self, network: Network) -> tuple[Tensor, Tensor]:
+        """From its latest `test`: each image's class, or -1 for none, and the confidence."""
+        if network not in self._answers:
+            ImageSystem.test(self, network)
+        return self._answers[network]
 
     def preprocessing(self) -> dict[str, Any]:
         return {"resize": RESIZE_RULE}

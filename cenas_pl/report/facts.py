@@ -1,0 +1,54 @@
+"""What the page is made from: plain values, with no network or data set behind them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from evolution.space import Metrics
+
+from ..networks.base import Box
+
+
+@dataclass(frozen=True)
+class Mistake:
+    pixels: np.ndarray
+    """uint8, [side, side, 3]."""
+    name: str
+    label: int
+    predicted: int
+    confidence: float
+
+
+@dataclass(frozen=True)
+class ImageFacts:
+    """The delivered classifier on the test images."""
+
+    labels: np.ndarray
+    predicted: np.ndarray
+    """-1 where the outputs were not finite."""
+    training_counts: np.ndarray
+    mistakes: Sequence[Mistake] = ()
+    skipped: Sequence[tuple[str, str]] = ()
+    """Files, and the reason for each."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    name: str
+    system: str
+    data: str
+    result: Mapping[str, Any]
+    """As in result.json."""
+    budget: Mapping[str, float] = field(default_factory=dict)
+    classes: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    evaluations: Sequence[Metrics] = ()
+    """In the order of the journal."""
+    winner: Metrics = field(default_factory=dict)
+    """What the search measured of the delivered model, before fine-tuning."""
+    drawings: Mapping[str, Sequence[Box]] = field(default_factory=dict)
+    explanation: Mapping[str, Any] = field(default_factory=dict)
+    """See `System.explanation`."""
+    images: ImageFacts | None = None

@@ -1,0 +1,105 @@
+"""The figures of result.json, named, formatted and compared with the baseline's."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+MISSING = "not measured"
+NAMES = {
+    "macs": "MACs",
+    "params": "Parameters",
+    "latency_ms": "Latency",
+    "test_class_mean_accuracy": "Mean accuracy per class",
+}
+UNITS = {"latency_ms": " ms", "input_size": " px"}
+COSTS = ("macs", "params", "latency_ms", "connections")
+
+
+def finite(value: object) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)
+
+
+def number(value: float) -> str:
+    """Three significant digits, as in 285k and 4.98M."""
+    if not finite(value):
+        return MISSING
+    value = float(f"{value:.3g}")
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= size:
+            return f"{value / size:g}{suffix}"
+    return f"{value:g}"
+
+
+def percent(value: float) -> str:
+    if not finite(value):
+        return MISSING
+    # Rounding must not turn a score with mistakes into a perfect one.
+    return f"{min(value, 0.999) if value < 1 else value:.1%}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{number(seconds)} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def title(key: str) -> str:
+    return NAMES.get(key) or key.replace("_", " ").capitalize()
+
+
+def formatted(key: str, value: Any) -> str:
+    if not finite(value):
+        return MISSING
+    if "accurac" in key:
+        return percent(value)
+    return f"{value:.2f}" if "perplexity" in key else number(value) + UNITS.get(key, "")
+
+
+@dataclass(frozen=True)
+class Figure:
+    key: str
+    title: str
+    value: float
+    baseline: float | None
+    interval: list[float] | None = None
+    task: bool = False
+
+    @property
+    def change(self) -> str:
+        if self.baseline is None or not (finite(self.value) and finite(self.baseline)):
+            return ""
+        if self.value == self.baseline:
+            return "the same"
+        if "accurac" in self.key:
+            return f"{100 * (self.value - self.baseline):+.1f} points"
+        if self.key == "input_size" or min(self.value, self.baseline) <= 0:
+            return ""
+        ratio = self.value / self.baseline
+        if 0.5 < ratio < 2:
+            return f"{ratio - 1:+.1%}"
+        times = f"{number(max(ratio, 1 / ratio))}\N{MULTIPLICATION SIGN}"
+        return f"{times} {'more' if ratio > 1 else 'less'}"
+
+    @property
+    def verdict(self) -> str:
+        """`better` or `worse`, or `level` where the interval cannot tell them apart."""
+        low, high = self.interval or (self.value, self.value)
+        if self.baseline is None or not self.change or low <= self.baseline <= high:
+            return "level"
+        return "better" if (self.value > self.baseline) == ("accurac" in self.key) else "worse"
+
+
+def headline(result: Mapping[str, Any]) -> list[Figure]:
+    """The delivered model's test figures and then its costs. A figure per task gives several."""
+    model, baseline = result["model"], result.get("baseline") or {}
+    keys = [key for key in model if key.startswith("test_") and not key.endswith("_interval")]
+    figures, parts = [], []
+    for key in [*keys, *(key for key in (*COSTS, "input_size") if key in model)]:
+        value, other = model[key], baseline.get(key)
+        if isinstance(value, Mapping):
+            other = other or {}
+            parts += [Figure(key, name, value[name], other.get(name), task=True) for name in value]
+        else:
+            figures.append(Figure(key, title(key), value, other, model.get(f"{key}_interval")))
+    return figures + parts

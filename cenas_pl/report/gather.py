@@ -1,0 +1,63 @@
+"""Reading the facts off a finished run."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+
+from evolution import journal
+
+from ..networks.base import Network
+from ..systems.base import Finalist, System
+from ..systems.images import ImageSystem
+from .facts import Facts, ImageFacts, Mistake
+
+MISTAKES = 12
+
+
+def gather(system: System, folder: Path, winner: Finalist, result: Mapping[str, Any]) -> Facts:
+    config = system.config
+    data = config.target.data
+    records = journal.read(folder / "journal.jsonl", msgspec.Raw)
+    return Facts(
+        name=config.name,
+        system=config.system,
+        data=data if isinstance(data, str) else ", ".join(data),
+        result=result,
+        budget=config.budget.limits,
+        classes=system.classes,
+        notes=system.notes,
+        evaluations=[record.metrics for record in records],
+        winner=winner.record.metrics,
+        drawings=winner.network.drawings(),
+        explanation=system.explanation(winner),
+        images=_image_facts(system, winner.network) if isinstance(system, ImageSystem) else None,
+    )
+
+
+def _image_facts(system: ImageSystem, network: Network) -> ImageFacts:
+    data = system.data
+    predicted, confidence = (values.numpy() for values in system.answers(network))
+    labels = data.test.labels.numpy()
+    wrong = np.flatnonzero((predicted != labels) & (predicted >= 0))
+    paths = data.test.paths
+    mistakes = [
+        Mistake(
+            data.test.take(torch.tensor([index]))[0][0].permute(1, 2, 0).cpu().numpy(),
+            paths[index].name if paths else f"test image {index}",
+            int(labels[index]),
+            int(predicted[index]),
+            float(confidence[index]),
+        )
+        for index in wrong[np.argsort(-confidence[wrong], kind="stable")[:MISTAKES]]
+    ]
+    return ImageFacts(
+        labels,
+        predicted,
+        np.bincount(data.train.labels.numpy(), minlength=len(data.classes)),
+        mistakes,
+        [(str(path), reason) for path, reason in data.skipped],
+    )

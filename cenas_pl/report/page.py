@@ -1,0 +1,34 @@
+"""Facts become HTML. Every value is escaped, and the page may load nothing."""
+
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+
+from . import classes, figures, layout, pictures, plots
+from .facts import Facts
+
+
+def render(facts: Facts) -> str:
+    return _template().render(facts=facts)
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(
+        classes=classes, figures=figures, layout=layout, pictures=pictures, plots=plots
+    )
+    environment.filters.update(
+        number=figures.number,
+        percent=figures.percent,
+        duration=figures.duration,
+        commas="{:,}".format,
+    )
+    environment.tests.update(finite=figures.finite)
+    return environment.get_template("page.html")

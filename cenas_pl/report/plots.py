@@ -1,0 +1,211 @@
+"""Plots as geometry, in percent of the plotting area, so that they fit any screen."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from .facts import Facts
+from .figures import COSTS, finite, formatted, headline, number, title
+
+MAX_DOTS = 2000
+Point = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Axis:
+    title: str
+    low: float
+    high: float
+    ticks: Mapping[float, str]
+    warp: Callable[[float], float] = float
+
+    def __call__(self, value: float) -> float:
+        low, high = self.warp(self.low), self.warp(self.high)
+        return round(100 * (self.warp(value) - low) / (high - low), 1)
+
+
+@dataclass(frozen=True)
+class Mark:
+    kind: str
+    x: float
+    y: float
+    hint: str
+    interval: Sequence[float] | None = None
+
+
+@dataclass
+class Plot:
+    x: Axis
+    y: Axis
+    paths: dict[str, str] = field(default_factory=dict)
+    """SVG path data, by kind."""
+    marks: list[Mark] = field(default_factory=list)
+    budget: float | None = None
+    below: int = 0
+    """How many points lie under the plotted range."""
+
+    def line(self, kind: str, points: Iterable[Point]) -> None:
+        self.paths[kind] = "M" + "L".join(self._places(points))
+
+    def dots(self, kind: str, points: Sequence[Point]) -> None:
+        shown = points[:: max(1, math.ceil(len(points) / MAX_DOTS))]
+        self.paths[kind] = "".join(f"M{place}h0" for place in self._places(shown))
+
+    def _places(self, points: Iterable[Point]) -> Iterable[str]:
+        return dict.fromkeys(f"{self.x(x):g} {max(0, self.y(y)):g}" for x, y in points)
+
+
+def linear_axis(
+    name: str, values: Sequence[float], label: Callable[[float], str] = "{:g}".format
+) -> Axis:
+    low, high = min(values), max(values)
+    margin = max(0.06 * (high - low), 1e-3 * abs(high)) or 1
+    low, high = low - margin, high + margin
+    power = 10.0 ** math.floor(math.log10((high - low) / 6))
+    step = next(power * size for size in (1, 2, 5, 10, 20) if 6 * power * size >= high - low)
+    ticks = [step * n for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
+    return Axis(name, low, high, {tick: text for tick in ticks if (text := label(tick))})
+
+
+def cost_axis(key: str, values: Sequence[float]) -> Axis:
+    """Logarithmic where the costs span enough for it."""
+    if min(values) <= 0 or max(values) < 8 * min(values):
+        return linear_axis(title(key), [*values, 0.9 * min(values), 1.05 * max(values)], _count)
+    low, high = min(values) / 1.3, max(values) * 1.3
+    decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    sizes = (1, 2, 5) if high < 100 * low else (1, 3) if high < 1000 * low else (1,)
+    ticks = [size * 10.0**decade for decade in decades for size in sizes]
+    labels = {tick: number(tick) for tick in ticks if low <= tick <= high}
+    return Axis(f"{title(key)} (log scale)", low, high, labels, math.log)
+
+
+def _count(value: float) -> str:
+    return number(value) if value >= 0 else ""
+
+
+def _share(value: float) -> str:
+    return f"{100 * value:g}%" if 0 <= value <= 1 + 1e-9 else ""
+
+
+def models(result: Mapping[str, Any]) -> list[tuple[str, str, Mapping[str, Any]]]:
+    """The kind, name and figures of each tested model, the delivered one first."""
+    others = [entry for entry in result.get("front", []) if entry.get("path") != "."]
+    return [
+        ("delivered", "Delivered", result["model"]),
+        *(("finalist", entry.get("path", "Finalist"), entry) for entry in others),
+        *([("baseline", "Baseline", result["baseline"])] if result.get("baseline") else []),
+        *(
+            ("plain", entry.get("name", "Plain fine-tune"), entry)
+            for entry in result.get("plain", [])
+        ),
+    ]
+
+
+def tradeoffs(facts: Facts) -> list[Plot]:
+    """The first test figure against each of two costs, if there are models to compare."""
+    score = headline(facts.result)[0].key
+    plots = []
+    for cost in _costs(facts):
+        marks = [
+            Mark(
+                kind,
+                model[cost],
+                model[score],
+                f"{name}: {formatted(score, model[score])} at {formatted(cost, model[cost])}",
+                model.get(f"{score}_interval"),
+            )
+            for kind, name, model in reversed(models(facts.result))
+            if finite(model.get(cost)) and finite(model.get(score))
+        ]
+        if len(marks) < 2:
+            continue
+        budget = facts.budget.get(cost)
+        scores = [value for mark in marks for value in (mark.y, *(mark.interval or ()))]
+        plot = Plot(
+            cost_axis(cost, [mark.x for mark in marks] + ([budget] if budget else [])),
+            linear_axis(title(score), scores, _share if "accurac" in score else "{:g}".format),
+            marks=marks,
+            budget=budget,
+        )
+        for line, kinds in {"plain": "baseline plain", "front": "delivered finalist"}.items():
+            if points := sorted((mark.x, mark.y) for mark in marks if mark.kind in kinds.split()):
+                plot.line(line, _records(points, 1 if "accurac" in score else -1))
+        plots.append(plot)
+    return plots[:2]
+
+
+def progress(facts: Facts) -> Plot | None:
+    """Each candidate's fitness in the order of evaluation, and the best so far."""
+    points: list[Point] = [
+        (count, metrics["fitness"])
+        for count, metrics in enumerate(facts.evaluations, 1)
+        if finite(metrics.get("fitness"))
+    ]
+    if not points:
+        return None
+    last = len(facts.evaluations)
+    plot = _cloud(linear_axis("Evaluations", [0, max(last, 5)], _count), points)
+    best = _records(points)
+    plot.line("best", _steps([*best, (last, best[-1][1])]))
+    return plot
+
+
+def candidates(facts: Facts) -> Plot | None:
+    """Each candidate's fitness against the first cost in which they differ."""
+    for cost in _costs(facts):
+        points = [
+            (metrics[cost], metrics["fitness"])
+            for metrics in facts.evaluations
+            if finite(metrics.get(cost)) and finite(metrics.get("fitness"))
+        ]
+        if len({x for x, _ in points}) < 2:
+            continue
+        winner = facts.winner.get(cost, math.nan), facts.winner.get("fitness", math.nan)
+        marks = [Mark("delivered", *winner, "Delivered")] if all(map(finite, winner)) else []
+        plot = _cloud(cost_axis(cost, [x for x, _ in points]), points, marks)
+        plot.line("best", _steps(_records(sorted(points))))
+        return plot
+    return None
+
+
+def widths(layers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The frame for a bar for each layer, and the runs of layers that share a resolution."""
+    top = max(1, *(max(layer["before"], layer["after"]) for layer in layers))
+    ticks = [0, *(4**n for n in range(1, 10) if top / 100 < 4**n <= top), top]
+    ticks = [tick for tick in ticks if tick == top or tick < 0.75 * top]
+    y = Axis("Channels (square-root scale)", 0, 1.15 * top, {t: str(t) for t in ticks}, math.sqrt)
+    stages = [(side, len(list(run))) for side, run in groupby(layer["side"] for layer in layers)]
+    return {"plot": Plot(Axis("", 0, len(layers), {}), y), "stages": stages}
+
+
+def _costs(facts: Facts) -> list[str]:
+    return list(dict.fromkeys([*facts.budget, *COSTS]))
+
+
+def _cloud(x: Axis, points: Sequence[Point], marks: Sequence[Mark] = ()) -> Plot:
+    """Far outliers are left out, since they would flatten everything else."""
+    first, top = np.quantile([y for _, y in points], [0.15, 1])
+    floor = min([first - 2 * (top - first) if top > first else -math.inf, *(m.y for m in marks)])
+    shown = [point for point in points if point[1] >= floor]
+    y = linear_axis("Fitness", [y for _, y in shown])
+    plot = Plot(x, y, marks=list(marks), below=len(points) - len(shown))
+    plot.dots("cloud", shown)
+    return plot
+
+
+def _records(points: Sequence[Point], sign: int = 1) -> list[Point]:
+    """The points that beat all before them."""
+    records = [points[0]]
+    for point in points:
+        if sign * point[1] > sign * records[-1][1]:
+            records.append(point)
+    return records
+
+
+def _steps(points: Sequence[Point]) -> list[Point]:
+    pairs = zip(points, [points[0], *points], strict=False)
+    return [corner for (x, y), (_, before) in pairs for corner in ((x, before), (x, y))]

@@ -44,6 +44,12 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
+def elided(text: str, length: int) -> str:
+    """The middle goes, since names that share a prefix differ at their ends."""
+    half = length // 2
+    return text if len(text) <= length else f"{text[: length - half - 1]}…{text[-half:]}"
+
+
 def title(key: str) -> str:
     return NAMES.get(key) or key.replace("_", " ").capitalize()
 
@@ -63,7 +69,6 @@ class Figure:
     value: float
     baseline: float | None
     interval: list[float] | None = None
-    task: bool = False
 
     @property
     def change(self) -> str:
@@ -79,27 +84,32 @@ class Figure:
         if 0.5 < ratio < 2:
             return f"{ratio - 1:+.1%}"
         times = f"{number(max(ratio, 1 / ratio))}\N{MULTIPLICATION SIGN}"
-        return f"{times} {'more' if ratio > 1 else 'less'}"
+        return f"{times} {'larger' if ratio > 1 else 'smaller'}"
 
     @property
     def verdict(self) -> str:
-        """`better` or `worse`, or `level` where the interval cannot tell them apart."""
-        low, high = self.interval or (self.value, self.value)
+        """`better` or `worse`. A test figure is `level` unless its interval says otherwise."""
+        unsure = (self.value, self.value) if self.key in COSTS else (-math.inf, math.inf)
+        low, high = self.interval or unsure
         if self.baseline is None or not self.change or low <= self.baseline <= high:
             return "level"
         return "better" if (self.value > self.baseline) == ("accurac" in self.key) else "worse"
 
 
 def headline(result: Mapping[str, Any]) -> list[Figure]:
-    """The delivered model's test figures and then its costs. A figure per task gives several."""
+    """The delivered model's test figures and then its costs."""
     model, baseline = result["model"], result.get("baseline") or {}
-    keys = [key for key in model if key.startswith("test_") and not key.endswith("_interval")]
-    figures, parts = [], []
-    for key in [*keys, *(key for key in (*COSTS, "input_size") if key in model)]:
-        value, other = model[key], baseline.get(key)
-        if isinstance(value, Mapping):
-            other = other or {}
-            parts += [Figure(key, name, value[name], other.get(name), task=True) for name in value]
-        else:
-            figures.append(Figure(key, title(key), value, other, model.get(f"{key}_interval")))
-    return figures + parts
+    tests = [key for key in model if key.startswith("test_") and not key.endswith("_interval")]
+    costs = [key for key in (*COSTS, "input_size") if model.get(key)]
+    return [_figure(key, title(key), model, baseline) for key in tests + costs]
+
+
+def per_task(result: Mapping[str, Any]) -> list[Figure]:
+    """The first test figure of each task, for a model that has several."""
+    key, others = headline(result)[0].key, (result.get("baseline") or {}).get("tasks", {})
+    tasks = result["model"].get("tasks", {})
+    return [_figure(key, name, task, others.get(name, {})) for name, task in tasks.items()]
+
+
+def _figure(key: str, name: str, model: Mapping[str, Any], baseline: Mapping[str, Any]) -> Figure:
+    return Figure(key, name, model[key], baseline.get(key), model.get(f"{key}_interval"))

@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from statistics import fmean
 
 from scipy.optimize import isotonic_regression
 
 from ..networks.base import Box
+from .figures import elided
 
 MAX_BOXES = 400
 MAX_LABEL = 40
-COLUMNS, COLUMN_ROWS = 5, 12
+COLUMNS, COLUMN_ROWS = 5, 15
 HEIGHT, GAP, MARGIN = 22, 10, 2
 CHARACTER = 6.7
 """The width of one in the 11 px monospace font of the labels."""
@@ -57,18 +59,26 @@ def columns(boxes: Sequence[Box]) -> list[Drawing]:
     """A deep network is cut where one box carries everything on, and numbers join the cuts."""
     boxes = boxes[:MAX_BOXES]
     rows = _rows(boxes)
-    length = max(COLUMN_ROWS, max(rows.values(), default=0) / COLUMNS)
     last_read = {name: index for index, box in enumerate(boxes) for name in box.inputs}
+    reach = [0, *accumulate((last_read.get(box.name, 0) for box in boxes), max)]
+    waists = {
+        rows[box.name]: box.name
+        for index, box in enumerate(boxes)
+        if reach[index] <= index < reach[index + 1] and box.inputs
+    }
+    depth = max(rows.values(), default=0)
+    count = min(COLUMNS, 1 + depth // COLUMN_ROWS) if waists else 1
+    cuts = {
+        waists[min(waists, key=lambda row: abs(row - depth * n / count))] for n in range(1, count)
+    }
+
     parts: list[list[Box]] = [[]]
-    reach = 0
-    for index, box in enumerate(boxes):
+    for box in boxes:
         parts[-1].append(box)
-        due = len(parts) * length <= rows[box.name] + 1 < max(rows.values()) - 2
-        if due and reach <= index < last_read.get(box.name, 0):
+        if box.name in cuts:
             join = _Join(f"{box.name} goes on", str(len(parts)), (box.name,))
             parts[-1].append(join)
             parts.append([_Join(box.name, join.label)])
-        reach = max(reach, last_read.get(box.name, 0))
     ends = {box.name for box in boxes if not box.inputs or box.name not in last_read}
     return [_draw(part, ends) for part in parts if part]
 
@@ -78,7 +88,7 @@ class _Join(Box):
 
 
 def _rows(boxes: Sequence[Box]) -> dict[str, int]:
-    """Each box lies under all its inputs. A leaf with one reader lies right above it."""
+    """Each box lies under all its inputs. A branch of a tree lies right above its reader."""
     rows: dict[str, int] = {}
     readers = defaultdict(set)
     for box in boxes:
@@ -86,7 +96,7 @@ def _rows(boxes: Sequence[Box]) -> dict[str, int]:
         for name in box.inputs:
             readers[name].add(box.name)
     for box in reversed(boxes):
-        if len(readers[box.name]) == 1:
+        if len(readers[box.name]) == 1 and all(len(readers[name]) == 1 for name in box.inputs):
             rows[box.name] = rows[min(readers[box.name])] - 1
     return rows
 
@@ -96,8 +106,7 @@ def _draw(boxes: Sequence[Box], ends: set[str]) -> Drawing:
     trails: dict[str, list[Node]] = {}
     for box in boxes:
         kind = "join" if isinstance(box, _Join) else "end" if box.name in ends else ""
-        label = box.label if len(box.label) <= MAX_LABEL else box.label[: MAX_LABEL - 1] + "…"
-        node = Node(depths[box.name], label, kind)
+        node = Node(depths[box.name], elided(box.label, MAX_LABEL), kind)
         for trail in (trails[name] for name in dict.fromkeys(box.inputs)):
             # The long edges from one box share a trail.
             while trail[-1].row < node.row - 1:

@@ -26,6 +26,7 @@ def _template() -> Template:
     )
     environment.filters.update(
         number=figures.number,
+        elided=figures.elided,
         percent=figures.percent,
         duration=figures.duration,
         commas="{:,}".format,

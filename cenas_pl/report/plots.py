@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -132,8 +132,8 @@ def tradeoffs(facts: Facts) -> list[Plot]:
             budget=budget,
         )
         for line, kinds in {"plain": "baseline plain", "front": "delivered finalist"}.items():
-            if points := sorted((mark.x, mark.y) for mark in marks if mark.kind in kinds.split()):
-                plot.line(line, _records(points, 1 if "accurac" in score else -1))
+            if points := [(mark.x, mark.y) for mark in marks if mark.kind in kinds.split()]:
+                plot.line(line, _front(points, 1 if "accurac" in score else -1))
         plots.append(plot)
     return plots[:2]
 
@@ -149,8 +149,7 @@ def progress(facts: Facts) -> Plot | None:
         return None
     last = len(facts.evaluations)
     plot = _cloud(linear_axis("Evaluations", [0, max(last, 5)], _count), points)
-    best = _records(points)
-    plot.line("best", _steps([*best, (last, best[-1][1])]))
+    plot.line("best", _steps(points, last))
     return plot
 
 
@@ -167,7 +166,7 @@ def candidates(facts: Facts) -> Plot | None:
         winner = facts.winner.get(cost, math.nan), facts.winner.get("fitness", math.nan)
         marks = [Mark("delivered", *winner, "Delivered")] if all(map(finite, winner)) else []
         plot = _cloud(cost_axis(cost, [x for x, _ in points]), points, marks)
-        plot.line("best", _steps(_records(sorted(points))))
+        plot.line("best", _steps(points, max(x for x, _ in points)))
         return plot
     return None
 
@@ -197,15 +196,16 @@ def _cloud(x: Axis, points: Sequence[Point], marks: Sequence[Mark] = ()) -> Plot
     return plot
 
 
-def _records(points: Sequence[Point], sign: int = 1) -> list[Point]:
-    """The points that beat all before them."""
-    records = [points[0]]
-    for point in points:
-        if sign * point[1] > sign * records[-1][1]:
-            records.append(point)
-    return records
+def _front(points: Sequence[Point], sign: int = 1) -> list[Point]:
+    """The points that beat all to their left. With a `sign` of -1, less is better."""
+    front: list[Point] = []
+    for x, y in sorted(points, key=lambda point: (point[0], -sign * point[1])):
+        if not front or sign * y > sign * front[-1][1]:
+            front.append((x, y))
+    return front
 
 
-def _steps(points: Sequence[Point]) -> list[Point]:
-    pairs = zip(points, [points[0], *points], strict=False)
-    return [corner for (x, y), (_, before) in pairs for corner in ((x, before), (x, y))]
+def _steps(points: Sequence[Point], end: float) -> list[Point]:
+    """The best so far, as a staircase from the left to `end`."""
+    treads = pairwise([*_front(points), (end, math.nan)])
+    return [(x, y) for (left, y), (right, _) in treads for x in (left, right)]

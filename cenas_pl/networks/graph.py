@@ -1,5 +1,7 @@
 """One plain form for every convolutional network: a list of layers that name their inputs."""
 
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -109,19 +111,16 @@ class Graph:
             for layer in self.layers
         }
 
-    def cost(self) -> dict[str, int]:
-        """As `Network.cost`, without building anything."""
-        widths, sides = self.widths(), self.sides()
-        macs = self.layers[-1].width * self.classes
-        params = macs + self.classes
+    def charges(self) -> Iterator[tuple[int, int, str | None, str | None]]:
+        """Parameters and MACs, each to be multiplied by the widths of the layers named."""
+        sides = self.sides()
         for layer in self.layers:
-            params += layer.width * (layer.bias + 2 * (layer.norm is not None))
+            yield layer.bias + 2 * (layer.norm is not None), 0, layer.name, None
             if layer.weighted:
-                reads = widths[layer.inputs[0]] if layer.op == "conv" else 1
-                weights = layer.width * reads * layer.kernel**2
-                params += weights
-                macs += weights * sides[layer.name] ** 2
-        return {"params": params, "macs": macs}
+                taps, reads = layer.kernel**2, layer.inputs[0] if layer.op == "conv" else None
+                yield taps, taps * sides[layer.name] ** 2, layer.name, reads
+        yield self.classes, self.classes, self.layers[-1].name, None
+        yield self.classes, 0, None, None
 
 
 class Unit(nn.Module):
@@ -161,13 +160,25 @@ class GraphNetwork(ImageNetwork):
             values = torch.tensor(getattr(architecture, name)).view(3, 1, 1)
             self.register_buffer(name, values, persistent=False)
 
-    def features(self, images: Tensor) -> Tensor:
-        outputs = {INPUT: (images - self.mean) / self.std}
+    def normalise(self, images: Tensor) -> Tensor:
+        return (images - self.mean) / self.std
+
+    def walk(self, images: Tensor) -> Iterator[tuple[str, Tensor]]:
+        """Each layer's output in turn."""
+        outputs = {INPUT: self.normalise(images)}
         for layer in self.architecture.layers:
             outputs[layer.name] = x = self.units[layer.name]([outputs[n] for n in layer.inputs])
             for name in self.last_reads[layer.name]:
                 del outputs[name]
-        return x.flatten(1)
+            yield layer.name, x
+
+    def features(self, images: Tensor) -> Tensor:
+        [(_, last)] = deque(self.walk(images), maxlen=1)
+        return last.flatten(1)
+
+    def clear_head(self) -> None:
+        for parameter in self.head.parameters():
+            nn.init.zeros_(parameter)
 
     def drawings(self) -> dict[str, list[Box]]:
         sides = self.architecture.sides()

@@ -1,0 +1,121 @@
+"""What a genome costs, and scaling its widths to fit a budget."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+from torch import Tensor
+
+from evolution.genomes.expansion import Filters, Genome
+from evolution.genomes.expansion_operators import WIDTH_STEP
+
+from .anatomy import Anatomy
+
+COSTS = ("params", "macs")
+SCALES = np.geomspace(1 / 64, 8, 145)
+
+
+@dataclass(frozen=True)
+class _Form:
+    """Costs are quadratic in the widths of a genome's parts, followed by 3 (colours) and 1."""
+
+    forms: np.ndarray
+    live: np.ndarray
+
+    def __call__(self, widths: np.ndarray) -> np.ndarray:
+        """[..., parts] to [..., costs]."""
+        full = np.concatenate([widths, np.broadcast_to([1.0, 3.0], (*widths.shape[:-1], 2))], -1)
+        return np.stack([(full @ form * full).sum(-1) for form in self.forms], -1)
+
+
+@lru_cache(maxsize=2048)
+def _form(anatomy: Anatomy, shape: Genome, classes: int) -> _Form:
+    graph, part_of = anatomy.plan(shape, classes)
+    count = len(shape.parts)
+    index = {None: -2, **part_of}
+    forms = np.zeros((len(COSTS), count + 2, count + 2), dtype=np.float64)
+    for params, macs, first, second in graph.charges():
+        forms[0, index[first], index[second]] += params
+        forms[1, index[first], index[second]] += macs
+    return _Form(forms, np.isin(np.arange(count), list(part_of.values())))
+
+
+_NONE = Filters(0)
+
+
+@dataclass(frozen=True)
+class Costs:
+    """For the genomes of one source."""
+
+    anatomy: Anatomy
+    classes: int
+
+    def form(self, genome: Genome) -> _Form:
+        added = tuple(replace(layer, filters=_NONE) for layer in genome.added)
+        shape = replace(genome, groups=(_NONE,) * len(genome.groups), added=added, head=_NONE)
+        return _form(self.anatomy, shape, self.classes)
+
+    def of(self, genome: Genome) -> dict[str, float]:
+        return dict(zip(COSTS, self.form(genome)(_widths(genome)).tolist(), strict=True))
+
+    def tidy(self, genome: Genome) -> Genome:
+        """One spelling for each network: no genes for what it does not use, and no gaps."""
+        skeleton = self.anatomy.skeleton
+        removed = tuple(at for at in genome.removed if at <= genome.end)
+        added = tuple(layer for layer in genome.added if layer.after <= genome.end)
+        genome = replace(genome, removed=removed, added=added)
+        live, groups = self.form(genome).live, list(genome.groups)
+        shares = [g.width / w for g, w in zip(groups, skeleton.widths, strict=True) if g.width]
+        for index, group in enumerate(groups):
+            if not live[index]:
+                groups[index] = _NONE
+            elif not group.width:
+                width = skeleton.widths[index]
+                groups[index] = Filters(
+                    min(width, int(_stepped(width * sum(shares) / len(shares))))
+                )
+        return replace(genome, groups=tuple(groups))
+
+    def fit(self, genome: Genome, limits: Mapping[str, float]) -> Genome | None:
+        """The widest scaling of a tidy genome that is within the limits, if there is one."""
+        form, widths, bound = self.form(genome), _widths(genome), _bound(limits)
+        parts = range(len(widths))
+        most = np.maximum(widths, [self.anatomy.skeleton.available(genome, p) for p in parts])
+        options = np.minimum(_stepped(SCALES[:, None] * widths), most)
+        options = np.where(form.live, options, widths)
+        fitting = np.flatnonzero((form(options) <= bound).all(1))
+        return _with_widths(genome, options[fitting[-1]]) if len(fitting) else None
+
+    def trim(self, genome: Genome, limits: Mapping[str, float], losses: Sequence[Tensor]) -> Genome:
+        """Narrow whichever group loses least for what it saves, until the limits are met."""
+        form, widths, bound = self.form(genome), _widths(genome), _bound(limits)
+        count, curves = len(genome.groups), [loss.numpy() for loss in losses]
+        while (over := (cost := form(widths)) > bound).any():
+            narrower = np.minimum(widths, _stepped(widths - np.maximum(WIDTH_STEP, widths / 16)))
+            options = np.where(np.eye(count, len(widths), dtype=bool), narrower, widths)
+            saved = ((cost - form(options)) / bound)[:, over].sum(1)
+            if not saved.any():
+                break
+            lost = [
+                c[int(n)] - c[int(w)] for c, n, w in zip(curves, narrower, widths, strict=False)
+            ]
+            widths = options[np.where(saved > 0, lost / np.maximum(saved, 1e-12), np.inf).argmin()]
+        return _with_widths(genome, widths)
+
+
+def _widths(genome: Genome) -> np.ndarray:
+    return np.array([part.width for part in genome.parts], dtype=np.float64)
+
+
+def _with_widths(genome: Genome, widths: np.ndarray) -> Genome:
+    pairs = enumerate(zip(genome.parts, widths.tolist(), strict=True))
+    return genome.with_parts({index: part.resized(int(width)) for index, (part, width) in pairs})
+
+
+def _bound(limits: Mapping[str, float]) -> np.ndarray:
+    return np.array([limits.get(name, np.inf) for name in COSTS])
+
+
+def _stepped(widths: np.ndarray | float) -> np.ndarray:
+    return WIDTH_STEP * np.maximum(1, np.round(widths / WIDTH_STEP))

@@ -1,0 +1,102 @@
+"""What the paper's search space and the default one share."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from evolution.genomes.expansion import Genome
+from evolution.space import Candidate, Evaluation, Metrics, Space
+
+from ..networks.graph import GraphNetwork
+from ..training.devices import TrainerOptions, device_of
+from ..training.scoring import Scorer
+from .budget import Fitter
+from .express import Source
+
+DEPTH_BINS = 12
+
+
+class ExpansionSpace(Space[Genome]):
+    genome_type = Genome
+
+    def __init__(
+        self, sources: Mapping[str, Source], fitter: Fitter, trainer: TrainerOptions
+    ) -> None:
+        self.sources, self.fitter, self.trainer = sources, fitter, trainer
+        self.skeletons = {name: source.anatomy.skeleton for name, source in sources.items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is cached on this machine's device."""
+        cached = {
+            n for n in vars(self) if isinstance(getattr(type(self), n, None), cached_property)
+        }
+        return {name: value for name, value in vars(self).items() if name not in cached}
+
+    @cached_property
+    def device(self) -> torch.device:
+        return device_of(self.trainer)
+
+    @cached_property
+    def on_device(self) -> dict[str, Source]:
+        return {
+            name: replace(
+                source,
+                network=deepcopy(source.network).to(self.device),
+                mapping=source.mapping.to(self.device),
+            )
+            for name, source in self.sources.items()
+        }
+
+    def repair(self, genome: Genome) -> Genome:
+        return self.fitter.fit(genome)
+
+    @abstractmethod
+    def score(self, candidate: Candidate[Genome]) -> Metrics:
+        """`fitness`, and whatever else is worth journalling."""
+
+    @abstractmethod
+    def network(self, genome: Genome) -> GraphNetwork:
+        """The genome as a finalist."""
+
+    def evaluate(self, candidates: Sequence[Candidate[Genome]]) -> list[Evaluation]:
+        def evaluation(place: int) -> Evaluation:
+            candidate = candidates[place]
+            try:
+                metrics = self.score(candidate)
+            except torch.OutOfMemoryError:
+                metrics = {"fitness": torch.nan}
+            return Evaluation(self.fitter.with_costs(candidate.genome, metrics))
+
+        places: Callable[[Any], range] = lambda _: range(len(candidates))  # noqa: E731
+        return Scorer(nn.Identity(), evaluation, places).run(self.trainer)
+
+    def features(self, genome: Genome) -> Sequence[float]:  # type: ignore[override]
+        """The source, size and depth, and how much of each stretch of the source is kept."""
+        skeleton = self.skeletons[genome.source]
+        depth = skeleton.ends[-1] + 1
+
+        def by_depth(places: Sequence[int], values: Sequence[float]) -> list[float]:
+            bins = np.array(places, dtype=int) * DEPTH_BINS // depth
+            counts = np.bincount(bins, minlength=DEPTH_BINS).clip(1)
+            return (np.bincount(bins, values, DEPTH_BINS) / counts).tolist()
+
+        kept = [(g.width / w) ** 0.5 for g, w in zip(genome.groups, skeleton.widths, strict=True)]
+        return [
+            *(float(name == genome.source) for name in self.skeletons),
+            np.log2(genome.size / skeleton.sizes[0]),
+            2 * genome.end / depth,
+            len(genome.added) / 4,
+            sum(len(part.edits) for part in genome.parts) / 100,
+            *by_depth(skeleton.places, kept),
+            *by_depth(skeleton.removable, [at in genome.removed for at in skeleton.removable]),
+        ]
+
+    def distance(self, a: Genome, b: Genome) -> float:  # type: ignore[override]
+        return float(np.linalg.norm(np.subtract(self.features(a), self.features(b))))

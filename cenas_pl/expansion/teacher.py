@@ -1,0 +1,51 @@
+"""A teacher that needs no training: any frozen timm model under a solved head."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from datamodules.images import Images
+
+from ..networks.base import as_floats
+from ..training import infer
+from ..training.devices import TrainerOptions
+from .head import class_mapping, solve_head
+from .sources import timm_model
+
+
+class FrozenTeacher(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.body = timm_model(name)
+        facts = self.body.pretrained_cfg
+        assert isinstance(facts, dict)
+        self.fixed_size = facts["input_size"][1:] if facts.get("fixed_input_size") else None
+        self.classifier = self.body.get_classifier()  # type: ignore[operator]
+        for key in ("mean", "std"):
+            self.register_buffer(key, torch.tensor(facts[key]).view(3, 1, 1))
+
+    def embed(self, images: Tensor) -> Tensor:
+        x = (as_floats(images) - self.mean) / self.std
+        if self.fixed_size:
+            x = F.interpolate(x, self.fixed_size, mode="bilinear", antialias=True)
+        return self.body.forward_head(self.body.forward_features(x), pre_logits=True)  # type: ignore[operator]
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.embed(images))
+
+    @torch.no_grad()
+    def learn(self, images: Images, classes: int, trainer: TrainerOptions) -> Tensor:
+        """Solve the head. Returns each image's logits from a solve without it."""
+        features, labels = infer(self, images, trainer, self.embed)
+        prior = None
+        if isinstance(self.classifier, nn.Linear):
+            prior = (
+                class_mapping(self.classifier(features), labels, classes) @ self.classifier.weight
+            )
+        ridge = solve_head(features, labels, classes, prior)
+        self.head = nn.Linear(features.shape[1], classes)
+        self.head.load_state_dict({"weight": ridge.weight, "bias": ridge.bias})
+        return ridge.held_out

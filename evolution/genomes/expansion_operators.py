@@ -1,0 +1,274 @@
+"""Operators on the conceptual-expansion genome: the paper's, and those of the default search."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from random import Random
+
+from ..space import Crossover, Mutation
+from .expansion import Added, Filters, Genome, Skeleton, Term
+
+FILTER_COUNTS = (2, 4, 8, 16, 32)
+MAX_ALPHA = 2.0
+MAX_ADDED = 8
+WIDTH_STEP = 8
+"""Widths that are multiples of this run fastest, on tensor cores and in ONNX Runtime."""
+
+
+@dataclass(frozen=True)
+class _Operators:
+    skeletons: Mapping[str, Skeleton]
+
+    def _with_layer(self, genome: Genome, layer: Added, rng: Random) -> Genome:
+        if len(genome.added) >= MAX_ADDED:
+            return genome
+        added = list(genome.added)
+        added.insert(rng.randint(0, len(added)), layer)
+        return replace(genome, added=tuple(sorted(added, key=lambda other: other.after)))
+
+    def _sites(self, genome: Genome) -> list[int]:
+        sites = self.skeletons[genome.source].sites
+        return [
+            at for at, group in sites.items() if at <= genome.end and genome.groups[group].width
+        ]
+
+    def _convolutions(self, genome: Genome) -> list[int]:
+        skipped = {*self.skeletons[genome.source].dense, len(genome.parts) - 1}
+        return [part for part in genome.live_parts() if part not in skipped]
+
+    def delete_layer(self, genome: Genome, rng: Random) -> Genome:
+        """Leave out a convolution other than the first, a residual branch or a gate."""
+        removable = self.skeletons[genome.source].removable
+        options = [
+            replace(genome, removed=tuple(sorted((*genome.removed, at))))
+            for at in removable
+            if at <= genome.end and at not in genome.removed
+        ]
+        options += [
+            replace(genome, added=_without(genome.added, i)) for i in range(len(genome.added))
+        ]
+        return rng.choice(options or [genome])
+
+    def single_point(self, a: Genome, b: Genome, rng: Random) -> Genome:
+        """`a` up to a random convolution of its own, and `b` after one of its own."""
+        if a.source != b.source:
+            return a
+        skeleton = self.skeletons[a.source]
+        cut_a, cut_b = (rng.choice(self._convolutions(g) or [0]) for g in (a, b))
+        last, resume = self._rank(a, cut_a), self._rank(b, cut_b)
+        groups = tuple(
+            ours if (place, -1) <= last else theirs
+            for ours, theirs, place in zip(a.groups, b.groups, skeleton.places, strict=True)
+        )
+        removed = {at for at in a.removed if at <= last[0]}
+        removed |= {at for at in b.removed if at > last[0]}
+        removed |= {at for at in skeleton.removable if last[0] < at <= resume[0]}
+        added = [layer for i, layer in enumerate(a.added) if (layer.after, i) <= last]
+        added += [
+            layer
+            for i, layer in enumerate(b.added)
+            if (layer.after, i) > resume and layer.after >= last[0]
+        ]
+        kept = tuple(added[:MAX_ADDED])
+        return Genome(a.source, a.size, groups, b.end, tuple(sorted(removed)), kept, b.head)
+
+    def _rank(self, genome: Genome, part: int) -> tuple[int, int]:
+        """Sorts parts in the order in which they run."""
+        place = self.skeletons[genome.source].place(genome, part)
+        return place, max(-1, part - len(genome.groups))
+
+
+class PaperOperators(_Operators):
+    """The seven mutations and the crossover of the CENAS paper."""
+
+    def mutations(self) -> dict[str, Mutation[Genome]]:
+        return _by_name(
+            self.add_layer,
+            self.delete_layer,
+            self.add_filters,
+            self.delete_filters,
+            self.scale_alpha,
+            self.replace_filter,
+            self.add_term,
+        )
+
+    def crossovers(self) -> dict[str, Crossover[Genome]]:
+        return _by_name(self.single_point)
+
+    def add_layer(self, genome: Genome, rng: Random) -> Genome:
+        if not (sites := self._sites(genome)):
+            return genome
+        layer = Added(rng.choice(sites), rng.choice((3, 5)), Filters(rng.choice((32, 64))))
+        return self._with_layer(genome, layer, rng)
+
+    def add_filters(self, genome: Genome, rng: Random) -> Genome:
+        """New filters go on through the source's: first any that were cut, then copies."""
+        if not (parts := [part for part in self._convolutions(genome) if part]):
+            return genome
+        part = rng.choice(parts)
+        filters = genome.parts[part]
+        return genome.with_parts({part: filters.resized(filters.width + rng.choice(FILTER_COUNTS))})
+
+    def delete_filters(self, genome: Genome, rng: Random) -> Genome:
+        part = rng.choice(self._convolutions(genome) or [0])
+        filters, available = genome.parts[part], self._available(genome, part)
+        for _ in range(min(rng.choice(FILTER_COUNTS), filters.width - 1)):
+            last = filters.at(filters.width - 1, available)
+            gap = rng.randrange(filters.width)
+            filters = filters.edited(replace(last, position=gap)).resized(filters.width - 1)
+        return genome.with_parts({part: filters})
+
+    def scale_alpha(self, genome: Genome, rng: Random) -> Genome:
+        def scale(term: Term, _: int) -> Sequence[Term]:
+            alpha = term[0] * rng.uniform(-MAX_ALPHA, MAX_ALPHA)
+            return [(max(-MAX_ALPHA, min(MAX_ALPHA, alpha)), term[1])]
+
+        return self._change_term(genome, rng, scale)
+
+    def replace_filter(self, genome: Genome, rng: Random) -> Genome:
+        return self._change_term(genome, rng, lambda term, other: [(term[0], other)])
+
+    def add_term(self, genome: Genome, rng: Random) -> Genome:
+        alpha = rng.uniform(-MAX_ALPHA, MAX_ALPHA)
+        return self._change_term(genome, rng, lambda term, other: [term, (alpha, other)])
+
+    def _change_term(
+        self, genome: Genome, rng: Random, change: Callable[[Term, int], Sequence[Term]]
+    ) -> Genome:
+        """Put `change(term, random source filter)` in the place of a random term."""
+        part = rng.choice(list(genome.live_parts()))
+        filters, available = genome.parts[part], self._available(genome, part)
+        old = filters.at(rng.randrange(filters.width), available)
+        at = rng.randrange(len(old.terms))
+        new = change(old.terms[at], rng.randrange(available))
+        terms = (*old.terms[:at], *new, *old.terms[at + 1 :])
+        return genome.with_parts({part: filters.edited(replace(old, terms=terms))})
+
+    def _available(self, genome: Genome, part: int) -> int:
+        return self.skeletons[genome.source].available(genome, part)
+
+
+class ShapeOperators(_Operators):
+    """Where alphas are solved, evolution picks the source, input size, depth and widths."""
+
+    def mutations(self) -> dict[str, Mutation[Genome]]:
+        return _by_name(
+            self.resize_group,
+            self.resize_stage,
+            self.delete_layer,
+            self.restore_layer,
+            self.grow_layer,
+            self.move_end,
+            self.change_size,
+            self.change_source,
+        )
+
+    def crossovers(self) -> dict[str, Crossover[Genome]]:
+        return _by_name(self.blend, self.single_point)
+
+    def sample(self, rng: Random) -> Genome:
+        skeleton = rng.choice(list(self.skeletons.values()))
+        share = rng.uniform(0.3, 1)
+        widths = (min(w, _stepped(w * share * rng.uniform(0.5, 1.5))) for w in skeleton.widths)
+        return Genome(
+            skeleton.name,
+            rng.choice(skeleton.sizes),
+            tuple(map(Filters, widths)),
+            rng.choice(skeleton.ends),
+            tuple(at for at in skeleton.removable if rng.random() < 0.15),
+        )
+
+    def resize_group(self, genome: Genome, rng: Random) -> Genome:
+        part = rng.choice(list(genome.live_parts()))
+        filters = genome.parts[part]
+        change = rng.choice((-1, 1)) * _stepped(filters.width * rng.uniform(0.1, 0.5))
+        return self._resized(genome, {part: filters.width + change})
+
+    def resize_stage(self, genome: Genome, rng: Random) -> Genome:
+        """Scale a run of neighbouring groups together."""
+        parts = list(genome.live_parts())
+        first, last = sorted(rng.randrange(len(parts)) for _ in range(2))
+        factor = math.exp(rng.choice((-1, 1)) * rng.uniform(0.1, 0.5))
+        widths = [part.width for part in genome.parts]
+        return self._resized(genome, {p: widths[p] * factor for p in parts[first : last + 1]})
+
+    def restore_layer(self, genome: Genome, rng: Random) -> Genome:
+        if not genome.removed:
+            return genome
+        return replace(genome, removed=_without(genome.removed, rng.randrange(len(genome.removed))))
+
+    def grow_layer(self, genome: Genome, rng: Random) -> Genome:
+        """Add a layer that leaves the function as it is."""
+        if not (sites := self._sites(genome)):
+            return genome
+        at = rng.choice(sites)
+        width = genome.groups[self.skeletons[genome.source].sites[at]].width
+        width = max([width, *(layer.filters.width for layer in genome.added if layer.after == at)])
+        return self._with_layer(genome, Added(at, rng.choice((1, 3)), Filters(width)), rng)
+
+    def move_end(self, genome: Genome, rng: Random) -> Genome:
+        return replace(genome, end=_near(self.skeletons[genome.source].ends, genome.end, 3, rng))
+
+    def change_size(self, genome: Genome, rng: Random) -> Genome:
+        return replace(genome, size=_near(self.skeletons[genome.source].sizes, genome.size, 2, rng))
+
+    def change_source(self, genome: Genome, rng: Random) -> Genome:
+        """The nearest shape in another source: the same size, and like widths at like depths."""
+        old = self.skeletons[genome.source]
+        new = rng.choice([other for other in self.skeletons.values() if other is not old] or [old])
+        if new is old:
+            return genome
+        stretch = old.ends[-1] / max(1, new.ends[-1])
+        shares = {
+            place: group.width / width
+            for place, group, width in zip(old.places, genome.groups, old.widths, strict=True)
+            if group.width
+        }
+        widths = (
+            min(width, _stepped(width * shares[_nearest(list(shares), place * stretch)]))
+            for place, width in zip(new.places, new.widths, strict=True)
+        )
+        size, end = _nearest(new.sizes, genome.size), _nearest(new.ends, genome.end / stretch)
+        return Genome(new.name, size, tuple(map(Filters, widths)), end)
+
+    def blend(self, a: Genome, b: Genome, rng: Random) -> Genome:
+        """`a`, with each width somewhere between the parents'."""
+        if a.source != b.source:
+            return a
+        pairs = enumerate(zip(a.groups, b.groups, strict=True))
+        widths = {i: rng.uniform(x.width, y.width) for i, (x, y) in pairs if x.width and y.width}
+        return self._resized(a, widths)
+
+    def _resized(self, genome: Genome, widths: Mapping[int, float]) -> Genome:
+        skeleton, parts = self.skeletons[genome.source], genome.parts
+        return genome.with_parts(
+            {
+                part: parts[part].resized(
+                    min(_stepped(width), 2 * skeleton.available(genome, part))
+                )
+                for part, width in widths.items()
+            }
+        )
+
+
+def _by_name(*operators: Callable) -> dict[str, Callable]:
+    return {operator.__name__: operator for operator in operators}
+
+
+def _stepped(width: float) -> int:
+    return WIDTH_STEP * max(1, round(width / WIDTH_STEP))
+
+
+def _without(items: tuple, index: int) -> tuple:
+    return items[:index] + items[index + 1 :]
+
+
+def _nearest(values: Sequence[int], wanted: float) -> int:
+    return min(values, key=lambda value: abs(value - wanted))
+
+
+def _near(values: Sequence[int], value: int, reach: int, rng: Random) -> int:
+    at = values.index(value)
+    return rng.choice(
+        [*values[max(0, at - reach) : at], *values[at + 1 : at + 1 + reach]] or [value]
+    )

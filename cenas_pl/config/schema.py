@@ -5,7 +5,10 @@ from typing import Any, Literal
 
 from evolution.settings import SearchSettings
 
+from .amoebanet import AmoebaNet
 from .checks import at_least, within
+from .codeepneat import CoDeepNeat
+from .multitask import Multitask
 
 
 @dataclass
@@ -197,6 +200,9 @@ class Config:
     budget: Budget = field(default_factory=Budget)
     search: SearchSettings = field(default_factory=SearchSettings)
     expansion: Expansion = field(default_factory=Expansion)
+    amoebanet: AmoebaNet = field(default_factory=AmoebaNet)
+    codeepneat: CoDeepNeat = field(default_factory=CoDeepNeat)
+    multitask: Multitask = field(default_factory=Multitask)
     distill: Distill = field(default_factory=Distill)
     finetune: Finetune = field(default_factory=Finetune)
     trainer: dict[str, Any] = field(default_factory=dict)

@@ -2,4 +2,7 @@
 
 SYSTEMS = {
     "cenas": "cenas_pl.systems.cenas:Cenas",
+    "amoebanet": "cenas_pl.systems.amoebanet:Amoeba",
+    "codeepneat": "cenas_pl.systems.codeepneat:CoDeepNeat",
+    "multitask": "cenas_pl.systems.multitask:Multitask",
 }

@@ -39,11 +39,11 @@ def accuracy_figures(logits: Tensor, labels: Tensor) -> dict[str, Any]:
     }
 
 
-class ImageSystem(System[G]):
+class ImageTask:
     """Splits the training images into `fitting` and `validation`."""
 
     def __init__(self, config: Config) -> None:
-        super().__init__(config)
+        self.config = config
         target = config.target
         if not isinstance(target.data, str):
             raise UserError(f"target.data must be one data set for the system {config.system}")
@@ -86,8 +86,12 @@ class ImageSystem(System[G]):
     def answers(self, network: Network) -> tuple[Tensor, Tensor]:
         """From its latest `test`: each image's class, or -1 for none, and the confidence."""
         if network not in self._answers:
-            ImageSystem.test(self, network)
+            ImageTask.test(self, network)
         return self._answers[network]
 
     def preprocessing(self) -> dict[str, Any]:
         return {"resize": RESIZE_RULE}
+
+
+class ImageSystem(ImageTask, System[G]):
+    """A system with one such task."""

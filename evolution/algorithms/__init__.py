@@ -7,6 +7,8 @@ from typing import Any
 from deap.algorithms import eaMuCommaLambda, eaMuPlusLambda, eaSimple
 
 from .baselines import greedy, random_search, random_walk
+from .challenge import challenge
+from .coevolution import coevolution
 from .genetic import aging, nsga2, paper
 from .map_elites import map_elites
 from .surrogate import surrogate
@@ -45,6 +47,8 @@ ALGORITHMS = {
     "greedy": Algorithm(greedy),
     "random_walk": Algorithm(random_walk),
     "random": Algorithm(random_search, needs=()),
+    "challenge": Algorithm(challenge),
+    "coevolution": Algorithm(coevolution, needs=("blueprints",), mutation_rate=0.8),
     "eaSimple": Algorithm(eaSimple, choice=lambda mu, _: (mu, mu), crossover_rate=0.5),
     "eaMuPlusLambda": Algorithm(eaMuPlusLambda, selector="selBest", choice=_survivors),
     "eaMuCommaLambda": Algorithm(

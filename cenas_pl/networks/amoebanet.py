@@ -1,0 +1,131 @@
+"""Three stacks of normal cells, with a reduction cell between each two."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from evolution.genomes.amoebanet import Cell, Cells, outputs
+
+from .base import Box, ImageNetwork
+from .inheritance import Parts, reading
+
+
+@dataclass(frozen=True)
+class Stacks:
+    cells: Cells
+    repeats: int
+    """N, the normal cells in a stack."""
+    width: int
+    """F, the channels of a state in the first stack."""
+    size: int
+    classes: int
+
+
+class AmoebaNet(ImageNetwork):
+    architecture_type = Stacks
+
+    def __init__(self, architecture: Stacks) -> None:
+        super().__init__(architecture)
+        genome, width = architecture.cells, architecture.width
+        self.stem = nn.Sequential(
+            nn.Conv2d(3, 3 * width, 3, padding=1, bias=False), nn.BatchNorm2d(3 * width)
+        )
+        self.cells = nn.ModuleDict()
+        older: Parts = {"stem": 3 * width}
+        newer, reduced = older, False
+        for stack in range(3):
+            for place in range(0 if stack else 1, architecture.repeats + 1):
+                genes = genome.normal if place else genome.reduction
+                cell = CellModule(genes, older, newer, width << stack, not place, reduced)
+                self.cells[f"{stack}-{place}"] = cell
+                older, newer, reduced = newer, cell.yields, not place
+        self.head = reading(newer, nn.Linear(sum(newer.values()), architecture.classes))
+
+    def features(self, images: Tensor) -> Tensor:
+        older = newer = self.stem(images - 0.5)
+        for cell in self.cells.values():
+            older, newer = newer, cell(older, newer)
+        return newer.mean((2, 3))
+
+    def drawings(self) -> dict[str, list[Box]]:
+        genome = self.architecture.cells
+        return {"Normal cell": _boxes(genome.normal), "Reduction cell": _boxes(genome.reduction)}
+
+
+class CellModule(nn.Module):
+    def __init__(
+        self, genes: Cell, older: Parts, newer: Parts, width: int, reduces: bool, reduced: bool
+    ) -> None:
+        super().__init__()
+        self.older = Halving(older, width) if reduced else _squeeze(older, width)
+        self.newer = _squeeze(newer, width)
+        self.sources = [state for state, _ in genes]
+        self.outputs = outputs(genes)
+        self.yields = {str(state): width for state in self.outputs}
+
+        def build(state: int, op: str) -> nn.Module:
+            return _op(op, width, stride=2 if reduces and state < 2 else 1)
+
+        self.ops = nn.ModuleDict({f"{i}-{op}": build(s, op) for i, (s, op) in enumerate(genes)})
+        self.exits = nn.ModuleDict({str(s): build(s, "identity") for s in self.outputs})
+
+    def forward(self, older: Tensor, newer: Tensor) -> Tensor:
+        states = [self.older(older), self.newer(newer)]
+        results = (op(states[s]) for s, op in zip(self.sources, self.ops.values(), strict=True))
+        for left in results:
+            states.append(left + next(results))
+        return torch.cat([self.exits[str(s)](states[s]) for s in self.outputs], 1)
+
+
+class Halving(nn.Module):
+    """Two 1x1 convolutions of stride 2, a pixel apart, each for half of the channels."""
+
+    def __init__(self, parts: Parts, width: int) -> None:
+        super().__init__()
+        self.even, self.odd = (_pointwise(parts, n) for n in (width // 2, width - width // 2))
+        self.norm = nn.BatchNorm2d(width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        even, odd = x[..., ::2, ::2], F.pad(x, (0, 1, 0, 1))[..., 1::2, 1::2]
+        return self.norm(torch.cat([self.even(even.relu()), self.odd(odd.relu())], 1))
+
+
+def _pointwise(parts: Parts, width: int) -> nn.Conv2d:
+    return reading(parts, nn.Conv2d(sum(parts.values()), width, 1, bias=False))
+
+
+def _squeeze(parts: Parts, width: int) -> nn.Module:
+    return nn.Sequential(nn.ReLU(), _pointwise(parts, width), nn.BatchNorm2d(width))
+
+
+def _op(name: str, width: int, stride: int) -> nn.Module:
+    match name:
+        case "identity":
+            return Halving({"state": width}, width) if stride > 1 else nn.Identity()
+        case "avg3":
+            return nn.AvgPool2d(3, stride, 1, count_include_pad=False)
+        case "max3":
+            return nn.MaxPool2d(3, stride, 1)
+        case "1x7-7x1":
+            across = nn.Conv2d(width, width, (1, 7), (1, stride), (0, 3), bias=False)
+            down = nn.Conv2d(width, width, (7, 1), (stride, 1), (3, 0), bias=False)
+            return nn.Sequential(nn.ReLU(), across, down, nn.BatchNorm2d(width))
+    kernel, dilation = {"sep3": (3, 1), "sep5": (5, 1), "sep7": (7, 1), "dil3": (3, 2)}[name]
+    layers: list[nn.Module] = []
+    for step in (stride, 1):
+        padding = dilation * (kernel // 2)
+        depthwise = nn.Conv2d(width, width, kernel, step, padding, dilation, width, bias=False)
+        pointwise = nn.Conv2d(width, width, 1, bias=False)
+        layers += [nn.ReLU(), depthwise, pointwise, nn.BatchNorm2d(width)]
+    return nn.Sequential(*layers)
+
+
+def _boxes(cell: Cell) -> list[Box]:
+    boxes = [Box("0", "older input"), Box("1", "newer input")]
+    for index, (state, op) in enumerate(cell):
+        boxes.append(Box(f"op{index}", op, (str(state),)))
+        if index % 2:
+            boxes.append(Box(str(2 + index // 2), "add", (f"op{index - 1}", f"op{index}")))
+    return [*boxes, Box("output", "concatenate", tuple(map(str, outputs(cell))))]

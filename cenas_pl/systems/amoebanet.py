@@ -1,0 +1,51 @@
+"""AmoebaNet (Real et al., 2019): cells evolve in a small network, which is then scaled up."""
+
+from functools import partial
+from random import Random
+
+from evolution.genomes import amoebanet
+from evolution.genomes.amoebanet import AMOEBANET_A, Cells
+
+from ..config import Config
+from ..networks.amoebanet import AmoebaNet, Stacks
+from ..networks.base import Network
+from ..run import Run
+from .images import ImageSystem
+from .trained import ImageSpace, inheriting, widest_within
+
+
+class CellSpace(ImageSpace[Cells]):
+    genome_type = Cells
+    mutations = amoebanet.MUTATIONS
+    crossovers = amoebanet.CROSSOVERS
+    features = staticmethod(amoebanet.features)
+    distance = staticmethod(amoebanet.distance)
+
+    def sample(self, rng: Random) -> Cells:
+        return amoebanet.sample(rng)
+
+    def build(self, genome: Cells, width: int, repeats: int | None = None) -> AmoebaNet:
+        repeats = repeats or self.config.amoebanet.repeats
+        return AmoebaNet(Stacks(genome, repeats, width, self.size, self.classes))
+
+
+class Amoeba(ImageSystem[Cells]):
+    space_type = CellSpace
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self.cells = CellSpace(self, config.amoebanet)
+        self.cells.check_budget(AMOEBANET_A)
+
+    def space(self, run: Run) -> CellSpace:
+        return self.cells
+
+    def network(self, genome: Cells, weights: bytes | None) -> Network:
+        """Scaled up as far as the budget allows: in depth only if that costs no width."""
+        settings, budget = self.config.amoebanet, self.config.budget
+        for repeats in range(settings.final_repeats, settings.repeats - 1, -1):
+            build = partial(self.cells.build, genome, repeats=repeats)
+            network = widest_within(budget, build, settings.final_width)
+            if network is not None and network.architecture.width >= settings.width:
+                break
+        return inheriting(network, weights)

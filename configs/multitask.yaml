@@ -1,0 +1,20 @@
+# Small data sets that share modules, each with its own route and head.
+name: multitask
+system: multitask
+target:
+  data: [digits, fonts]
+  per_class: 20
+search:
+  algorithm: challenge
+  offspring: 1
+  generations: 8
+multitask:
+  epochs: 10
+  inherited_epochs: 2
+finetune:
+  finalists: 1
+  epochs: 10
+  min_steps: 400
+  batch_size: 20
+  learning_rate: 1.0e-2
+  holdout: 0.2

@@ -1,0 +1,130 @@
+"""CoDeepNEAT (Miikkulainen et al., 2017): blueprints and modules evolve in two populations."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from random import Random
+from statistics import fmean
+from typing import Annotated, Any, Generic, TypeVar
+
+from msgspec import Meta
+
+from ..genomes import codeepneat, neat
+from ..genomes.codeepneat import Assembly, Blueprint, Module
+from ..individual import PENALTY, Individual, ranked
+from ..toolbox import Toolbox
+from . import speciation
+
+T = TypeVar("T")
+Count = Annotated[int, Meta(ge=1)]
+
+ELITES = 0.1
+BREEDERS = 0.2
+FIRST_THRESHOLD = 0.45
+
+
+@dataclass(eq=False)
+class Part(Generic[T]):
+    """A blueprint or a module."""
+
+    genome: T
+    ancestor: Individual | None = None
+    """The best network that held it, or its parent, a generation ago."""
+    networks: list[Individual] = field(default_factory=list)
+    """Those of this generation that hold it."""
+
+    @property
+    def fitness(self) -> float:
+        """The mean over its networks. A failed one counts as the worst there is."""
+        return fmean([network.fitness.wvalues[0] for network in self.networks] or [PENALTY])
+
+    def heir(self, genome: T) -> "Part[T]":
+        return Part(genome, next(iter(ranked(self.networks)), self.ancestor))
+
+
+def coevolution(
+    population: list[Individual],
+    toolbox: Toolbox,
+    lambda_: int,
+    cxpb: float,
+    mutpb: float,
+    blueprints: Count = 5,
+    modules: Count = 12,
+    species: Count = 4,
+) -> None:
+    """Each generation assembles networks from the parts, which share those networks' fitness."""
+    rng = toolbox.rng
+    founders: list[Assembly] = [toolbox.sample().genome for _ in range(max(blueprints, modules))]
+    plans = [Part(founder.blueprint) for founder in founders[:blueprints]]
+    pool = [Part(rng.choice(founder.modules)) for founder in founders[:modules]]
+    threshold, count = FIRST_THRESHOLD, len(population)
+    groups: dict[int, list[Part[Module]]] = {}
+    generations = toolbox.generations()
+
+    def offspring(parts: list[Part[T]], size: int, cross: Any, table: Any, *more: Any) -> Any:
+        def vary(fitter: T, other: T) -> T:
+            child = cross(fitter, other, rng) if rng.random() < cxpb else fitter
+            if rng.random() >= mutpb:
+                return child
+            return rng.choices(*zip(*table.values(), strict=True))[0](child, *more, rng)
+
+        return breed(parts, size, vary, rng)
+
+    while True:
+        champions = {n: max(group, key=lambda p: p.fitness) for n, group in groups.items()}
+        groups = speciation.by_threshold(pool, _distance, threshold, champions)
+        threshold = speciation.adapted(threshold, len(groups), species)
+        for plan in plans:
+            plan.genome = repointed(plan.genome, list(groups), rng)
+        networks = [build(plans[i % len(plans)], groups, toolbox) for i in range(count)]
+        population[:] = toolbox.score(networks)
+        next(generations)
+
+        ranks = speciation.mean_ranks([[p.fitness for p in group] for group in groups.values()])
+        sizes = speciation.quotas(ranks, modules)
+        pool = [
+            child
+            for group, size in zip(groups.values(), sizes, strict=True)
+            for child in offspring(group, size, neat.crossover, codeepneat.MODULE_MUTATIONS)
+        ]
+        cross, table = codeepneat.cross_blueprints, codeepneat.BLUEPRINT_MUTATIONS
+        plans, count = offspring(plans, blueprints, cross, table, list(groups)), lambda_
+
+
+def build(
+    plan: Part[Blueprint], groups: Mapping[int, Sequence[Part[Module]]], toolbox: Toolbox
+) -> Individual:
+    """A network with one of the least used modules of each species, entered with its parts."""
+    chosen = {
+        number: min(groups[number], key=lambda part: (len(part.networks), toolbox.rng.random()))
+        for number in plan.genome.species
+    }
+    assembly = codeepneat.assemble(plan.genome, {n: part.genome for n, part in chosen.items()})
+    network = toolbox.individual(assembly, filter(None, [plan.ancestor]), "assemble")
+    for part in (plan, *chosen.values()):
+        part.networks.append(network)
+    return network
+
+
+def breed(
+    parts: Sequence[Part[T]], size: int, vary: Callable[[T, T], T], rng: Random
+) -> list[Part[T]]:
+    """The elites as they are, and children of the best."""
+    order = sorted(parts, key=lambda part: -part.fitness)
+    children = [part.heir(part.genome) for part in order[: math.ceil(ELITES * size)]]
+    breeders = range(min(len(order), max(2, math.ceil(BREEDERS * len(order)))))
+    while len(children) < size:
+        fitter, other = (order[i] for i in sorted(rng.choices(breeders, k=2)))
+        children.append(fitter.heir(vary(fitter.genome, other.genome)))
+    return children
+
+
+def repointed(blueprint: Blueprint, living: Sequence[int], rng: Random) -> Blueprint:
+    """Nodes whose species has died name a living one."""
+    orphans = [node for node in blueprint.graph.nodes if node.payload not in living]
+    nodes = [replace(node, payload=rng.choice(living)) for node in orphans]
+    return replace(blueprint, graph=blueprint.graph.with_genes(nodes))
+
+
+def _distance(a: Part[Module], b: Part[Module]) -> float:
+    return codeepneat.module_distance(a.genome, b.genome)

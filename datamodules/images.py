@@ -35,7 +35,7 @@ class Images(Examples):
     @classmethod
     def from_arrays(cls, pixels: np.ndarray, labels: np.ndarray | Tensor | Sequence[int]) -> Self:
         """From square uint8 images, NHWC or NHW."""
-        pixels = np.require(pixels, requirements="CW")
+        pixels = np.require(pixels, requirements=["C", "W"])
         keys = np.fromiter(map(pixel_key, pixels), np.int64, len(pixels))
         if pixels.ndim == 3:
             pixels = np.stack([pixels] * 3, axis=-1)

@@ -56,12 +56,12 @@ def _download(name: str, path: Path) -> None:
 def _from_torchvision(name: str, root: str) -> dict[str, np.ndarray]:
     from torchvision import datasets
 
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for split in ("train", "test"):
         if name == "stl10":
             data = datasets.STL10(root, split=split, download=True)
             images = data.data.transpose(0, 2, 3, 1)
-            x, y = np.stack([fit(Image.fromarray(image), 32) for image in images]), data.labels
+            x, y = np.array([fit(Image.fromarray(image), 32) for image in images]), data.labels
         else:
             data = getattr(datasets, name.upper())(root, train=split == "train", download=True)
             x, y = data.data, data.targets

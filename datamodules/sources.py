@@ -55,7 +55,7 @@ def load(split: Split, size: int, cache_dir: Path) -> tuple[Images, Split, list[
     if isinstance(pixels := split.images, np.ndarray):
         if pixels.shape[1] != pixels.shape[2]:
             side = min(size, *pixels.shape[1:3])
-            pixels = np.stack([fit(Image.fromarray(image), side) for image in pixels])
+            pixels = np.array([fit(Image.fromarray(image), side) for image in pixels])
         return Images.from_arrays(pixels, split.labels).resized(size), split, []
 
     file, results = decoded(pixels, size, Path(cache_dir).expanduser())

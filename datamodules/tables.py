@@ -210,8 +210,12 @@ def _refuse_two_spellings(classes: list[str]) -> None:
 
 
 def _label(cell: str) -> str:
-    """Spreadsheets and data frames write the class 1 as 1.0 or 1,00."""
-    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", class_name(cell))
+    """Spreadsheets and data frames write the class 1 as 1.0, 1,00 or 1.0E+00."""
+    name = class_name(cell)
+    if re.fullmatch(r"-?\d{1,15}[.,]00?|-?\d([.,]\d+)?[eE]\+0\d", name):
+        number = float(name.replace(",", "."))
+        return str(int(number)) if number.is_integer() else name
+    return unicodedata.normalize("NFKC", name) if name.isdecimal() else name
 
 
 def _is_image(cell: str) -> bool:

@@ -25,6 +25,8 @@ SAVED = {
     "spaces and quotes": lines(' {} , "{}"', " File Name , Class \n"),
     "no-break space": CLEAN.replace(" ", "\xa0"),
     "floats": CLEAN.replace(",1\n", ",1.0\n", 1),
+    "exponent": CLEAN.replace(",1\n", ",1.00E+00\n", 1),
+    "full-width": CLEAN.replace(",1\n", ",\uff11\n", 1),
     "decimal comma": CLEAN.replace(",", ";").replace(";1\n", ";1,0\n", 1),
     "data frame": lines("7,{},{}", ",Datei,Art\n"),
     "more columns": lines("3,{},9,{},seen", "id,image,label_id,label,notes\n"),

@@ -1,15 +1,18 @@
 """What the stages of one run share: its folder, clock, logger and devices."""
 
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from evolution.space import Candidate, Evaluation, Space
 
 from .config import Config
 from .tracking import Tracker, progress_bar
-from .training import Job, fit
+from .training import Job
+from .training.learner import fit_together, side_by_side
 
 DELIVERY_SECONDS = 20.0
 """Kept back from `minutes` for testing, export and the report."""
@@ -32,24 +35,31 @@ class Run:
 
     def fit(self, jobs: Mapping[str, Job], time_share: float) -> None:
         """Train each job's network in place, or take it from the checkpoint of that name."""
-        for done, (name, job) in enumerate(jobs.items()):
-            checkpoint = job.checkpoint or self.folder / "checkpoints" / f"{name}.safetensors"
-            spent = time_share * done / len(jobs)
-            seconds = self.seconds(time_share / len(jobs) / (1 - spent))
-            self._fit_here(name, replace(job, checkpoint=checkpoint, seconds=seconds))
+        names, count = list(jobs), side_by_side(self.config.trainer)
+        groups = [names[start : start + count] for start in range(0, len(names), count)]
+        share = time_share / len(groups)
+        for done, group in enumerate(groups):
+            seconds = self.seconds(share / (1 - done * share))
+            self._fit_here({name: self._placed(name, jobs[name], seconds) for name in group})
 
-    def _fit_here(self, name: str, job: Job) -> None:
-        if not job.steps:
-            job.network.eval()
-            return
-        with progress_bar(name, job.steps, "steps") as bar:
+    def _placed(self, name: str, job: Job, seconds: float | None) -> Job:
+        checkpoint = job.checkpoint or self.folder / "checkpoints" / f"{name}.safetensors"
+        return replace(job, checkpoint=checkpoint, seconds=seconds)
 
-            def report(step: int, loss: float) -> None:
+    def _fit_here(self, jobs: Mapping[str, Job]) -> None:
+        title = os.path.commonprefix(list(jobs)).rstrip("-")
+        steps = dict.fromkeys(jobs, 0)
+        with progress_bar(title, sum(job.steps for job in jobs.values()), "steps") as bar:
+
+            def report(name: str, step: int, loss: float) -> None:
+                steps[name] = step
                 bar.set_postfix(loss=loss, refresh=False)
-                bar.update(step - bar.n)
+                bar.update(sum(steps.values()) - bar.n)
                 self.tracker.log(name, step, {"loss": loss})
 
-            bar.update(fit(job, self.config.trainer, report).step - bar.n)
+            reports = [partial(report, name) for name in jobs]
+            progress = fit_together(list(jobs.values()), self.config.trainer, reports)
+            bar.update(sum(each.step for each in progress) - bar.n)
 
     def evaluator(self, space: Space) -> Callable[[Sequence[Candidate]], list[Evaluation]]:
         return space.evaluate

@@ -6,6 +6,7 @@ source on those that reach it now. Layers are solved in order, so each mends the
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +17,7 @@ from evolution.genomes.expansion import Filters, Genome
 from ..networks.base import as_floats
 from ..networks.graph import INPUT, GraphNetwork, Unit
 from .anatomy import FIXED, Anatomy
+from .head import solve_positive
 
 ROWS = 2048
 """How many pixels, over all images, each regression sees."""
@@ -61,12 +63,20 @@ class _Channels:
     group: int
     slots: tuple[int, ...]
 
-    def shares(self, available: int, device: torch.device) -> Tensor:
-        """[channels, available]: copies of a filter divide its outgoing weights."""
-        slots = torch.tensor(self.slots, device=device)
-        chosen = slots[:, None] % available == torch.arange(available, device=device)
-        shares = chosen * COPY_SHARE ** chosen.cumsum(0)
-        return shares / shares.sum(0).clamp_min(1e-30)
+
+# The same few cuts come up again and again, and each upload would stall a GPU.
+@lru_cache(maxsize=1024)
+def _index(slots: tuple[int, ...], device: torch.device) -> Tensor:
+    return torch.tensor(slots, device=device)
+
+
+def _shares(slots: tuple[int, ...], available: int, device: torch.device) -> Tensor:
+    """[channels, available]: copies of a filter divide its outgoing weights."""
+    if slots == tuple(range(min(len(slots), available))):
+        return torch.eye(len(slots), available, device=device)
+    chosen = _index(slots, device)[:, None] % available == torch.arange(available, device=device)
+    shares = chosen * COPY_SHARE ** chosen.cumsum(0)
+    return shares / shares.sum(0).clamp_min(1e-30)
 
 
 @torch.no_grad()
@@ -87,7 +97,7 @@ def express(
 
     def reread(weight: Tensor, ours: str, theirs: str) -> tuple[Tensor, Tensor]:
         """Kernels that read the source's tensor `theirs`, for our tensor `ours`; and a shift."""
-        alphas = channels[ours].shares(weight.shape[1], device)
+        alphas = _shares(channels[ours].slots, weight.shape[1], device)
         offset = torch.zeros(weight.shape[1], device=device)
         if reference is not None and ours != INPUT:
             alphas *= channels[ours].group == anatomy.group_of[theirs]
@@ -107,8 +117,8 @@ def express(
                 weights, slots = _expand(weights, genome.groups[group])
                 channels[layer.name] = _Channels(group, slots)
             elif weights:
-                slots = torch.tensor(channels[first].slots, device=device)
-                weights = {name: tensor[slots] for name, tensor in weights.items()}
+                index = _index(channels[first].slots, device)
+                weights = {name: tensor[index] for name, tensor in weights.items()}
             if layer.op == "conv":
                 read = original.layer.inputs[0]
                 weights["conv.weight"], shift = reread(weights["conv.weight"], first, read)
@@ -168,10 +178,10 @@ def _expand(
     slots = [position % len(kernels) for position in range(filters.width)]
     for edit in filters.edits:
         slots[edit.position] = edit.slot
-    index = torch.tensor(slots, device=kernels.device)
+    index = _index(tuple(slots), kernels.device)
     chosen = {name: tensor[index] for name, tensor in weights.items()}
     if filters.edits:
-        alphas = F.one_hot(index.cpu(), len(kernels)).float()
+        alphas = F.one_hot(torch.tensor(slots), len(kernels)).float()
         for edit in filters.edits:
             alphas[edit.position] = 0
             for alpha, other in edit.terms:
@@ -190,7 +200,7 @@ def _regress(x: Tensor, y: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
     wanted = centred.T @ y - gram @ prior
     strength = 1e-4 + SHRINKAGE * x.shape[1] / len(x)
     gram.diagonal().add_(strength * gram.diagonal().mean() + 1e-8)
-    alphas = prior + torch.cholesky_solve(wanted, torch.linalg.cholesky_ex(gram).L)
+    alphas = prior + solve_positive(gram, wanted)
     return alphas, y.mean(0) - mean @ alphas
 
 

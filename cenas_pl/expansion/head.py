@@ -18,6 +18,13 @@ def class_mapping(source_logits: Tensor, labels: Tensor, classes: int) -> Tensor
     return members @ source_logits.softmax(1) / members.sum(1, keepdim=True).clamp_min(1)
 
 
+def solve_positive(matrix: Tensor, wanted: Tensor) -> Tensor:
+    """For a positive definite matrix, without the checks that would make a GPU wait."""
+    lower = torch.linalg.cholesky_ex(matrix).L
+    half = torch.linalg.solve_triangular(lower, wanted, upper=False)
+    return torch.linalg.solve_triangular(lower.T, half, upper=True)
+
+
 @dataclass(frozen=True)
 class Ridge:
     weight: Tensor
@@ -53,7 +60,7 @@ def solve_head(
 
     gram = x.T @ (weights * x)
     gram.diagonal().add_(RIDGE * min(1.0, width / count))
-    solved = torch.cholesky_solve(x.T, torch.linalg.cholesky_ex(gram).L)
+    solved = solve_positive(gram, x.T)
     coefficients = solved @ (weights * (targets - base))
     leverage = weights * ((x * solved.T).sum(1, keepdim=True) + 1 / count)
     held_out = targets - (targets - base - x @ coefficients) / (1 - leverage).clamp_min(1e-4)

@@ -59,8 +59,10 @@ class Job:
         steps = self.recipe.epochs * (self.epoch or len(self.examples)) / self.batch_size
         return math.ceil(self.share * max(steps, self.recipe.min_steps))
 
-    def blocks(self, first: int = 0, rank: int = 0, ranks: int = 1) -> Iterator["Block"]:
-        """Runs of batches from step `first` on. Each depends on the seed and its step alone."""
+    def blocks(
+        self, first: int = 0, rank: int = 0, ranks: int = 1
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """[steps, batch, ...] from step `first` on. Each depends on the seed and its step alone."""
         values = self.examples.take(torch.zeros(1, dtype=torch.long))[0].numel() * self.batch_size
         length = max(1, min(BLOCK_VALUES // values, BLOCK_STEPS, self.steps // 20))
         order = _Shuffles(len(self.examples), self.seed)
@@ -70,11 +72,7 @@ class Job:
             indices = indices.view(end - step, -1)[:, rank::ranks]
             _reseed(derive_seed(self.seed, step, rank))
             x, y = self.examples.take(indices.flatten())
-            yield step, x.unflatten(0, indices.shape), y.unflatten(0, indices.shape)
-
-
-Block = tuple[int, Tensor, Tensor]
-"""The first step's number, then inputs and targets as [steps, batch, ...]."""
+            yield x.unflatten(0, indices.shape), y.unflatten(0, indices.shape)
 
 
 def _reseed(seed: int) -> None:

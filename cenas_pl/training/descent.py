@@ -1,0 +1,133 @@
+"""One job under way: its optimiser, schedule, reports and checkpoints."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+from torch.optim import AdamW, Optimizer, RMSprop
+
+from .checkpoints import Progress, save_checkpoint
+from .devices import autocast
+from .graphs import GraphedStep
+from .job import Job
+
+WARM_UP = 0.1
+CHECKPOINT_SECONDS = 15.0
+REPORT_SECONDS = 0.5
+
+Report = Callable[[int, float], None]
+"""Takes a step, and the mean loss since the last report."""
+
+
+class Descent:
+    """`tuned` is false where the user has asked Lightning for a precision, which it then handles."""
+
+    def __init__(
+        self,
+        owner: LightningModule,
+        job: Job,
+        progress: Progress,
+        report: Report | None,
+        tuned: bool,
+    ) -> None:
+        self.owner, self.job, self.progress, self.report = owner, job, progress, report
+        self.device, self.tuned = owner.device, tuned
+        alone = owner.trainer.world_size == 1
+        self.graphed = tuned and job.capturable and self.device.type == "cuda" and alone
+        self.stream = torch.cuda.Stream(self.device) if self.graphed else None
+        # A graph reads the rate from the device, where it can change between replays.
+        self.rate = torch.zeros((), device=self.device)
+        self.loss_sum = torch.zeros((), device=self.device)
+        self.optimizer = self._optimizer()
+
+    def _optimizer(self) -> Optimizer:
+        recipe, graphed = self.job.recipe, self.graphed
+        trained = [p for p in self.job.network.parameters() if p.requires_grad]
+        kernels, others = [p for p in trained if p.ndim > 1], [p for p in trained if p.ndim <= 1]
+        groups = [
+            {"params": kernels, "weight_decay": recipe.weight_decay},
+            {"params": others, "weight_decay": 0.0},
+        ]
+        rate = self.rate if graphed else 0.0
+        optimizer: Optimizer
+        if recipe.optimizer == "adamw":
+            optimizer = AdamW(groups, rate, (0.9, 0.99), fused=True, capturable=graphed)
+        else:
+            optimizer = RMSprop(groups, rate, 0.9, 1e-7, capturable=graphed, foreach=True)
+        for index, state in self.progress.optimizer.items():
+            parameter = [*kernels, *others][index]
+            # Fused kernels need the state laid out in memory as its parameter is.
+            optimizer.state[parameter] = {
+                name: torch.empty_like(parameter).copy_(saved)
+                if saved.ndim
+                else saved.to(self.device)
+                for name, saved in state.items()
+            }
+        return optimizer
+
+    def steps(self) -> Iterator[None]:
+        """Pauses after each optimiser step."""
+        job, progress, trainer = self.job, self.progress, self.owner.trainer
+        descend = GraphedStep(self._descend) if self.graphed else self._descend
+        self.began = self.saved = self.reported = time.monotonic()
+        self.first_step = self.reported_step = progress.step
+        total, job = job.steps, replace(job, examples=job.examples.to(self.device))
+        for inputs, targets in job.blocks(progress.step, trainer.global_rank, trainer.world_size):
+            for x, y in zip(inputs, targets, strict=True):
+                done = max((progress.step + 0.5) / total, self._time_used())
+                self._set_rate(done)
+                descend(x, y)
+                progress.step += 1
+                progress.finished = done >= 1 or progress.step == total
+                if progress.finished:
+                    self._after_block()
+                    return
+                yield
+            self._after_block()
+
+    def _descend(self, x: Tensor, y: Tensor) -> None:
+        network, recipe = self.job.network, self.job.recipe
+        self.optimizer.zero_grad()
+        with autocast(self.device, recipe.bf16) if self.tuned else torch.enable_grad():
+            loss = self.job.loss(network(x), y, recipe)
+        self.owner.manual_backward(loss)
+        if recipe.max_gradient_norm is not None:
+            nn.utils.clip_grad_norm_(network.parameters(), recipe.max_gradient_norm)
+        (self.optimizer if self.tuned else self.owner.optimizers()).step()  # type: ignore[union-attr]
+        self.loss_sum += loss.detach()
+
+    def _time_used(self) -> float:
+        """How far along the schedule the clock says that we should be. Ranks must agree on it."""
+        if self.job.seconds is None:
+            return 0.0
+        before = self.first_step / self.job.steps
+        used = (time.monotonic() - self.began) / max(self.job.seconds, 1e-3)
+        return self.owner.trainer.strategy.broadcast(before + (1 - before) * used)
+
+    def _set_rate(self, done: float) -> None:
+        rate = self.job.recipe.learning_rate
+        if self.job.recipe.schedule == "linear":
+            rate *= max(0.0, min(done / WARM_UP, (1 - done) / (1 - WARM_UP)))
+        if self.graphed:
+            self.rate.fill_(rate)
+        else:
+            for group in self.optimizer.param_groups:
+                group["lr"] = rate
+
+    def _after_block(self) -> None:
+        job, progress, now = self.job, self.progress, time.monotonic()
+        if progress.finished or now - self.reported > REPORT_SECONDS:
+            loss = self.loss_sum.item() / (progress.step - self.reported_step)
+            self.loss_sum.zero_()
+            self.reported, self.reported_step = now, progress.step
+            progress.curve.append((progress.step, loss))
+            if self.report:
+                self.report(progress.step, loss)
+        due = progress.finished or now - self.saved > CHECKPOINT_SECONDS
+        if due and job.checkpoint and self.owner.trainer.is_global_zero:
+            state = {} if progress.finished else self.optimizer.state_dict()["state"]
+            save_checkpoint(job.checkpoint, job.network, replace(progress, optimizer=state))
+            self.saved = now

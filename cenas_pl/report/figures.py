@@ -10,10 +10,16 @@ NAMES = {
     "macs": "MACs",
     "params": "Parameters",
     "latency_ms": "Latency",
-    "test_class_mean_accuracy": "Mean accuracy per class",
+    "test_class_mean_accuracy": "Class-mean accuracy",
 }
 UNITS = {"latency_ms": " ms", "input_size": " px"}
+BASELINES = {
+    "cenas": "the source, plainly fine-tuned",
+    "multitask": "separate networks of the same total size",
+    "recurrent_node": "an LSTM at its best learning rate",
+}
 COSTS = ("macs", "params", "latency_ms", "connections")
+SIZES = ("input_size", "units")
 
 
 def finite(value: object) -> bool:
@@ -77,12 +83,12 @@ class Figure:
         if self.value == self.baseline:
             return "the same"
         if "accurac" in self.key:
-            return f"{100 * (self.value - self.baseline):+.1f} points"
-        if self.key == "input_size" or min(self.value, self.baseline) <= 0:
+            return f"{100 * (self.value - self.baseline):+z.1f} points"
+        if self.key in SIZES or min(self.value, self.baseline) <= 0:
             return ""
         ratio = self.value / self.baseline
         if 0.5 < ratio < 2:
-            return f"{ratio - 1:+.1%}"
+            return f"{ratio - 1:+z.1%}"
         times = f"{number(max(ratio, 1 / ratio))}\N{MULTIPLICATION SIGN}"
         return f"{times} {'larger' if ratio > 1 else 'smaller'}"
 
@@ -100,7 +106,7 @@ def headline(result: Mapping[str, Any]) -> list[Figure]:
     """The delivered model's test figures and then its costs."""
     model, baseline = result["model"], result.get("baseline") or {}
     tests = [key for key in model if key.startswith("test_") and not key.endswith("_interval")]
-    costs = [key for key in (*COSTS, "input_size") if model.get(key)]
+    costs = [key for key in COSTS + SIZES if model.get(key)]
     return [_figure(key, title(key), model, baseline) for key in tests + costs]
 
 

@@ -26,7 +26,7 @@ def move(images: Tensor, moves: Tensor) -> Tensor:
     shifted = (pixels - (moves[:, :2, None] * size).round().long()).clamp_(0, size - 1)
     rows, columns = shifted.unbind(1)
     columns = torch.where(moves[:, 2:] > 0, size - 1 - columns, columns)
-    sources = (rows[:, :, None] * size + columns[:, None, :]).view(count, -1, 1)
+    sources = (rows[:, :, None] * size + columns[:, None, :]).view(count, size * size, 1)
     moved = images.permute(0, 2, 3, 1).flatten(1, 2).gather(1, sources.expand(-1, -1, channels))
     return moved.view(count, size, size, channels).permute(0, 3, 1, 2)
 

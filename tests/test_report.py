@@ -190,7 +190,7 @@ def test_progress_follows_the_best_so_far():
     plot = plots.progress(facts)
     corners = [f"{plot.x(x):g} {plot.y(y):g}" for x, y in ((1, 1), (3, 1), (3, 3), (4, 3))]
     assert plot.paths["best"] == "M" + "L".join(corners)
-    assert plot.paths["cloud"].count("M") == 3
+    assert plot.paths["cloud sparse"].count("M") == 3
 
 
 @pytest.mark.parametrize("count", [4, 50])

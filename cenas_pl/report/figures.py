@@ -65,7 +65,9 @@ def formatted(key: str, value: Any) -> str:
         return MISSING
     if "accurac" in key:
         return percent(value)
-    return f"{value:.2f}" if "perplexity" in key else number(value) + UNITS.get(key, "")
+    if "perplexity" in key:
+        return f"{value:.2f}"
+    return number(round(value, 3)) + UNITS.get(key, "")
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,10 @@ def per_task(result: Mapping[str, Any]) -> list[Figure]:
     """The first test figure of each task, for a model that has several."""
     key, others = headline(result)[0].key, (result.get("baseline") or {}).get("tasks", {})
     tasks = result["model"].get("tasks", {})
-    return [_figure(key, name, task, others.get(name, {})) for name, task in tasks.items()]
+    return [
+        _figure(key, f"{title(key)} on {name}", task, others.get(name, {}))
+        for name, task in tasks.items()
+    ]
 
 
 def _figure(key: str, name: str, model: Mapping[str, Any], baseline: Mapping[str, Any]) -> Figure:

@@ -88,7 +88,7 @@ class _Join(Box):
 
 
 def _rows(boxes: Sequence[Box]) -> dict[str, int]:
-    """Each box lies under all its inputs. A branch of a tree lies right above its reader."""
+    """Each box lies under all its inputs. One with a single reader lies right above it."""
     rows: dict[str, int] = {}
     readers = defaultdict(set)
     for box in boxes:
@@ -96,7 +96,7 @@ def _rows(boxes: Sequence[Box]) -> dict[str, int]:
         for name in box.inputs:
             readers[name].add(box.name)
     for box in reversed(boxes):
-        if len(readers[box.name]) == 1 and all(len(readers[name]) == 1 for name in box.inputs):
+        if len(readers[box.name]) == 1:
             rows[box.name] = rows[min(readers[box.name])] - 1
     return rows
 

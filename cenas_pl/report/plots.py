@@ -45,6 +45,8 @@ class Plot:
     """SVG path data, by kind."""
     marks: list[Mark] = field(default_factory=list)
     budget: float | None = None
+    named: bool = False
+    """Whether the delivered model and the baseline are labelled in place."""
     below: int = 0
     """How many points lie under the plotted range."""
 
@@ -71,10 +73,12 @@ def linear_axis(
     return Axis(name, low, high, {tick: text for tick in ticks if (text := label(tick))})
 
 
-def cost_axis(key: str, values: Sequence[float]) -> Axis:
+def cost_axis(key: str, values: Sequence[float], zero: bool = False) -> Axis:
     """Logarithmic where the costs span enough for it."""
     if min(values) <= 0 or max(values) < 8 * min(values):
-        return linear_axis(title(key), [*values, 0.9 * min(values), 1.05 * max(values)], _count)
+        return linear_axis(
+            title(key), [0 if zero else 0.9 * min(values), 1.05 * max(values)], _count
+        )
     low, high = min(values) / 1.3, max(values) * 1.3
     decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
     sizes = (1, 2, 5) if high < 100 * low else (1, 3) if high < 1000 * low else (1,)
@@ -126,10 +130,11 @@ def tradeoffs(facts: Facts) -> list[Plot]:
         budget = facts.budget.get(cost)
         scores = [value for mark in marks for value in (mark.y, *(mark.interval or ()))]
         plot = Plot(
-            cost_axis(cost, [mark.x for mark in marks] + ([budget] if budget else [])),
+            cost_axis(cost, [mark.x for mark in marks] + ([budget] if budget else []), zero=True),
             linear_axis(title(score), scores, _share if "accurac" in score else "{:g}".format),
             marks=marks,
             budget=budget,
+            named=True,
         )
         for line, kinds in {"plain": "baseline plain", "front": "delivered finalist"}.items():
             if points := [(mark.x, mark.y) for mark in marks if mark.kind in kinds.split()]:
@@ -192,7 +197,7 @@ def _cloud(x: Axis, points: Sequence[Point], marks: Sequence[Mark] = ()) -> Plot
     shown = [point for point in points if point[1] >= floor]
     y = linear_axis("Fitness", [y for _, y in shown])
     plot = Plot(x, y, marks=list(marks), below=len(points) - len(shown))
-    plot.dots("cloud", shown)
+    plot.dots("cloud" if len(shown) > 150 else "cloud sparse", shown)
     return plot
 
 

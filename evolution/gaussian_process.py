@@ -5,9 +5,10 @@ from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 STEP = 0.15
 """The size of the one gradient step that each fit takes on the hyperparameters' logarithms."""
-PRIOR = 1.0
+PRIOR = 0.6
 """How strongly those logarithms are pulled back to where they began."""
-NOISE = 0.03
+NOISE = 0.01
+"""Where the noise begins, as a share of the targets' variance."""
 
 
 class GaussianProcess:

@@ -90,6 +90,8 @@ class Objectives:
         self.names, self.signs = settings.metrics, settings.signs
 
     def __call__(self, metrics: Metrics) -> tuple[float, ...]:
+        if any(math.isnan(metrics.get(name, 0)) for name in self.names):
+            return (PENALTY,) * len(self.names)
         try:
             values = tuple(metrics[n] * s for n, s in zip(self.names, self.signs, strict=True))
         except KeyError as error:
@@ -97,8 +99,6 @@ class Objectives:
                 f"search.objectives names {error}, which is not measured. "
                 f"Choose from: {', '.join(metrics)}."
             ) from None
-        if any(map(math.isnan, values)):
-            return (PENALTY,) * len(values)
         return tuple(max(value, PENALTY / 2) for value in values)
 
 

@@ -3,8 +3,7 @@
 import inspect
 import pkgutil
 import sys
-import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -19,6 +18,14 @@ from .space import SearchError, Space
 
 # These treat the two rates as shares of the offspring, not as independent chances.
 SHARING_RATES = (deap_algorithms.eaMuPlusLambda, deap_algorithms.eaMuCommaLambda)
+KEYS = {
+    "mu": "population",
+    "lambda_": "offspring",
+    "ngen": "generations",
+    "cxpb": "crossover_rate",
+    "mutpb": "mutation_rate",
+    "batch": "batch",
+}
 
 
 class Plan:
@@ -34,32 +41,36 @@ class Plan:
         self.settings = settings
         self.algorithm = _algorithm(settings.algorithm)
         self.offspring = settings.offspring or self.algorithm.brood * settings.population
-        known = space is not None and hasattr(space, "mutations")
-        self.mutations = self._operators("mutations", space if known else None)
-        self.crossovers = self._operators("crossovers", space if known else None)
-        if isinstance(space, Space):
+        self.mutations = self._operators("mutations", space)
+        self.crossovers = self._operators("crossovers", space)
+        built = isinstance(space, Space)
+        if built:
             self._check_needs(space)
-        self.arguments = self._arguments(can_cross=bool(self.crossovers) or not known)
+        self.arguments = self._arguments(can_cross=bool(self.crossovers) or not built)
         self._check_selector()
 
     def selector(self) -> Selector:
-        name = self.settings.selector or self.algorithm.selector
-        function = _find("selector", name, SELECTORS)
-        return Selector(function, self.settings.selector_options, len(self.settings.objectives))
+        settings = self.settings
+        function = _find("selector", settings.selector or self.algorithm.selector, SELECTORS)
+        options = settings.selector_options
+        if not settings.selector:
+            options = _meant_for(function, options, SELECTORS.values())
+        return Selector(function, options, len(settings.objectives))
 
     def _operators(self, kind: str, space: object) -> Operators:
-        offered = getattr(space, kind, {})
-        if not isinstance(offered, Mapping):  # A property, read on a class.
-            space, offered = None, {}
+        offered = getattr(space, kind, None)
+        if not isinstance(offered, Mapping):  # It may be a property, read on a class.
+            offered = {}
+        known = offered or isinstance(space, Space)
         rates = getattr(self.settings, kind) or dict.fromkeys(offered, 1.0)
         table = {
             name: (_find(kind, name, offered), rate)
             for name, rate in rates.items()
-            if space is not None or "." in name or ":" in name
+            if known or "." in name or ":" in name
         }
         return Operators({name: row for name, row in table.items() if row[1] > 0})
 
-    def _check_needs(self, space: Space[Any]) -> None:
+    def _check_needs(self, space: object) -> None:
         has = {"mutations": self.mutations, "crossovers": self.crossovers}
         for need in self.algorithm.needs:
             if not has.get(need, getattr(space, need, None)):
@@ -102,15 +113,10 @@ class Plan:
         arguments = {name: offered[name] for name in offered if name in signature.parameters}
         if arguments.get("cxpb") and settings.population < 2:
             raise SearchError("Crossover needs a search.population of at least 2.")
-        # Another algorithm's options are passed over, so that the algorithm alone can be swapped.
-        foreign = {
-            name for row in ALGORITHMS.values() for name in inspect.signature(row.run).parameters
-        } - signature.parameters.keys()
-        for name, value in settings.options.items():
-            if name in offered or name in ("cxpb", "mutpb"):
-                raise SearchError(f"search.options.{name} has a key of its own under search.")
-            if name not in foreign:
-                arguments[name] = _checked(run, name, value)
+        for name in settings.options.keys() & KEYS:
+            raise SearchError(f"Set search.{KEYS[name]} in place of search.options.{name}.")
+        options = _meant_for(run, settings.options, (row.run for row in ALGORITHMS.values()))
+        arguments |= {name: _checked(run, name, value) for name, value in options.items()}
         try:
             signature.bind([], None, **arguments)
         except TypeError as error:
@@ -170,12 +176,21 @@ def _algorithm(name: str) -> Algorithm:
     return next((row for row in ALGORITHMS.values() if row.run is found), Algorithm(found))
 
 
+def _meant_for(
+    function: Callable[..., Any], options: dict[str, Any], peers: Iterable[Callable[..., Any]]
+) -> dict[str, Any]:
+    """Leave out the options that only its peers take, so the algorithm alone can be swapped."""
+    foreign = {name for peer in peers for name in inspect.signature(peer).parameters}
+    foreign -= inspect.signature(function).parameters.keys()
+    return {name: value for name, value in options.items() if name not in foreign}
+
+
 def _checked(function: Callable[..., Any], name: str, value: Any) -> Any:
     """An option as the type that the function declares for it, if it declares one."""
     parameter = inspect.signature(function).parameters.get(name)
     if parameter is None or isinstance(parameter.annotation, str):
         return value
-    kind = typing.Any if parameter.annotation is parameter.empty else parameter.annotation
+    kind = Any if parameter.annotation is parameter.empty else parameter.annotation
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:

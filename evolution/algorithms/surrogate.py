@@ -33,7 +33,7 @@ def surrogate(
     warmup: Count = 3,
     proposals: Count = 48,
     memory: Annotated[int, Meta(ge=4)] = 160,
-    optimism: Annotated[float, Meta(ge=0)] = 1.5,
+    optimism: Annotated[float, Meta(ge=0)] = 2.0,
 ) -> None:
     """Of many children, evaluate those whose optimistic forecast beats the best by most.
 
@@ -78,9 +78,9 @@ class Guide:
         toolbox, rng = self.toolbox, self.toolbox.rng
         self.model.fit(*self.data)
         brood = range(-(-proposals // ROUNDS))
-        for round in range(ROUNDS):
+        for again in range(ROUNDS):
             stems = [each for each in self.waiting if each.operator.count("+") + 1 < DEPTH]
-            if round and stems:
+            if again and stems:
                 children = [toolbox.mutant(rng.choice(stems[:PARENTS]), 1) for _ in brood]
             else:
                 children = [toolbox.child(lambda: rng.choice(self.parents), cxpb, 0) for _ in brood]
@@ -103,10 +103,8 @@ class Guide:
     def _choose(self, size: int) -> list[Individual]:
         """Each choice is taken to come out as forecast, which steers the next one elsewhere."""
         pool, front = list(self.waiting), self.front
-        if size == 1 or not pool:
-            picks = [0] if pool else []
-        else:
-            picks = []
+        picks: list[int] = []
+        if pool:
             mean, covariance = self.model.predict(np.array(list(self.waiting.values())))
             for _ in pool[:size]:
                 promise = self._promise(mean, covariance, front)

@@ -1,4 +1,4 @@
-"""Small spaces of each kind, whose optima are known."""
+"""Small spaces of each kind, whose optima are known, and shorthands to search them."""
 
 import math
 import random
@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from evolution import Evaluation, Space
+from evolution import Evaluation, SearchSettings, Space, journal
+from evolution.engine import search
 
 
 @dataclass(frozen=True)
@@ -95,3 +96,14 @@ class Fragile(Full):
         metrics = super().metrics(genome)
         broken = {1: math.nan, 5: math.inf}.get(metrics["params"] % 8)
         return metrics | {"fitness": broken or metrics["fitness"]}
+
+
+def run(space, algorithm="paper", seed=0, population=6, **keywords):
+    own = {
+        k: keywords.pop(k) for k in ("folder", "evaluate", "deadline", "report") if k in keywords
+    }
+    return search(space, SearchSettings(algorithm, population, **keywords), seed=seed, **own)
+
+
+def history(folder):
+    return list(journal.read(folder / "journal.jsonl", Digits))

@@ -15,6 +15,8 @@ class Candidates:
     """Start a child from its parents' weights wherever its structure is unchanged."""
     inherited_epochs: float = 1
     """For a candidate that inherits."""
+    inherited_rate: float = 0.3
+    """Its share of the learning rate."""
     images: int | None = 1000
     """Images in a candidate's epoch, and the most that score it; null for the whole set."""
     size: int = 32
@@ -23,7 +25,7 @@ class Candidates:
     """Sets a candidate's channels. It is lowered where the budget demands."""
 
     def __post_init__(self) -> None:
-        at_least(self, 0.01, "epochs", "inherited_epochs")
+        at_least(self, 0.01, "epochs", "inherited_epochs", "inherited_rate")
         at_least(self, 2, "images")
         within(self, 4, 1024, "size")
         within(self, 2, 1024, "width")

@@ -12,10 +12,12 @@ class Multitask(Candidates):
 
     images: int | None = 200
     """Images of each task in a candidate's epoch, and the most that score it; null for all."""
-    width: int = 32
+    width: int = 48
     """The modules' channels. It is lowered where the budget demands."""
     modules: int = 4
     """How many modules the tasks share."""
+    align_classes: bool = True
+    """Start the heads alike for classes that have the same name in several sets."""
     upright: list[str] = field(default_factory=lambda: ["digits", "fonts", "mnist", "usps"])
     """Sets that are never mirrored, written as in `target.data`."""
 

@@ -1,6 +1,7 @@
 """Three stacks of normal cells, with a reduction cell between each two."""
 
 from dataclasses import dataclass
+from itertools import starmap
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +11,9 @@ from evolution.genomes.amoebanet import Cell, Cells, outputs
 
 from .base import Box, ImageNetwork
 from .inheritance import Parts, reading
+
+SEPARABLE = {"sep3": (3, 1), "sep5": (5, 1), "sep7": (7, 1), "dil3": (3, 2)}
+"""Kernel and dilation."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,9 @@ class CellModule(nn.Module):
         def build(state: int, op: str) -> nn.Module:
             return _op(op, width, stride=2 if reduces and state < 2 else 1)
 
-        self.ops = nn.ModuleDict({f"{i}-{op}": build(s, op) for i, (s, op) in enumerate(genes)})
+        # Separable ops share a name, so that one inherits from another across kernel sizes.
+        names = (f"{i}-{'separable' if op in SEPARABLE else op}" for i, (_, op) in enumerate(genes))
+        self.ops = nn.ModuleDict(dict(zip(names, starmap(build, genes), strict=True)))
         self.exits = nn.ModuleDict({str(s): build(s, "identity") for s in self.outputs})
 
     def forward(self, older: Tensor, newer: Tensor) -> Tensor:
@@ -112,7 +118,7 @@ def _op(name: str, width: int, stride: int) -> nn.Module:
             across = nn.Conv2d(width, width, (1, 7), (1, stride), (0, 3), bias=False)
             down = nn.Conv2d(width, width, (7, 1), (stride, 1), (3, 0), bias=False)
             return nn.Sequential(nn.ReLU(), across, down, nn.BatchNorm2d(width))
-    kernel, dilation = {"sep3": (3, 1), "sep5": (5, 1), "sep7": (7, 1), "dil3": (3, 2)}[name]
+    kernel, dilation = SEPARABLE[name]
     layers: list[nn.Module] = []
     for step in (stride, 1):
         padding = dilation * (kernel // 2)

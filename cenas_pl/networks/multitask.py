@@ -39,16 +39,29 @@ class Tasks:
         return Routed(route, modules, self.width, self.size, self.classes[index])
 
 
+class Shared(nn.Module):
+    """A convolution, and the scale and shift of the norm after it."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, width, 3, padding=1, bias=False)
+        self.scale, self.shift = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
+
+    def forward(self, x: Tensor, norm: nn.BatchNorm2d) -> Tensor:
+        statistics, momentum = (norm.running_mean, norm.running_var), norm.momentum or 0.0
+        x = F.batch_norm(self.conv(x), *statistics, self.scale, self.shift, norm.training, momentum)
+        return x.relu()
+
+
 class Library(nn.ModuleList):
     """What tasks share: the stem, then the modules."""
 
     def __init__(self, modules: int, width: int) -> None:
-        inputs = [3] + modules * [width]
-        super().__init__(nn.Conv2d(count, width, 3, padding=1, bias=False) for count in inputs)
+        super().__init__(Shared(inputs, width) for inputs in [3] + modules * [width])
 
 
 class Router(nn.Module):
-    """What a task has to itself: a norm at each node, the shares of its detours, and its head."""
+    """What a task has to itself: its statistics at each node, its detours' shares, its head."""
 
     def __init__(self, task: Routed) -> None:
         super().__init__()
@@ -63,7 +76,9 @@ class Router(nn.Module):
             self.convs[node], self.halvings[node] = detour.module + 1, self.halvings[detour.target]
             self.names[node] = f"{node}-{detour.source}-{detour.module}-{detour.target}"
             self.gates[self.names[node]] = torch.tensor(math.log(FIRST_SHARE / (1 - FIRST_SHARE)))
-        self.norms = nn.ModuleDict({n: nn.BatchNorm2d(task.width) for n in self.names.values()})
+        self.norms = nn.ModuleDict(
+            {name: nn.BatchNorm2d(task.width, affine=False) for name in self.names.values()}
+        )
         self.head = nn.Linear(task.width, task.classes)
 
     def shares(self, node: int) -> list[Tensor]:
@@ -77,8 +92,8 @@ class Router(nn.Module):
     def features(self, images: Tensor, library: Library) -> Tensor:
         maps: dict[int, Tensor] = {}
         for node in list(self.reads)[:-1]:
-            x = library[self.convs[node]](self._mixed(node, maps) if node else images - 0.5)
-            maps[node] = self.norms[self.names[node]](x).relu()
+            x = self._mixed(node, maps) if node else images - 0.5
+            maps[node] = library[self.convs[node]](x, self.norms[self.names[node]])
         return self._mixed(self.end, maps).mean((2, 3))
 
     def _mixed(self, node: int, maps: dict[int, Tensor]) -> Tensor:

@@ -34,17 +34,17 @@ class Amoeba(ImageSystem[Cells]):
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
-        self.cells = CellSpace(self, config.amoebanet)
-        self.cells.check_budget(AMOEBANET_A)
+        self.candidates = CellSpace(self, config.amoebanet)
+        self.candidates.check_budget(AMOEBANET_A)
 
     def space(self, run: Run) -> CellSpace:
-        return self.cells
+        return self.candidates
 
     def network(self, genome: Cells, weights: bytes | None) -> Network:
         """Scaled up as far as the budget allows: in depth only if that costs no width."""
         settings, budget = self.config.amoebanet, self.config.budget
         for repeats in range(settings.final_repeats, settings.repeats - 1, -1):
-            build = partial(self.cells.build, genome, repeats=repeats)
+            build = partial(self.candidates.build, genome, repeats=repeats)
             network = widest_within(budget, build, settings.final_width)
             if network is not None and network.architecture.width >= settings.width:
                 break

@@ -39,14 +39,14 @@ class CoDeepNeat(ImageSystem[Assembly]):
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
-        self.assemblies = AssemblySpace(self, config.codeepneat)
-        self.assemblies.check_budget(codeepneat.plain(config.codeepneat.depth))
+        self.candidates = AssemblySpace(self, config.codeepneat)
+        self.candidates.check_budget(codeepneat.plain(config.codeepneat.depth))
 
     def space(self, run: Run) -> AssemblySpace:
-        return self.assemblies
+        return self.candidates
 
     def network(self, genome: Assembly, weights: bytes | None) -> Network:
-        return inheriting(self.assemblies.network(genome), weights)
+        return inheriting(self.candidates.network(genome), weights)
 
     def job(self, network: Network, final: bool) -> Job:
         return at_own_rate(super().job(network, final), network)

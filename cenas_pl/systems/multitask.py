@@ -23,7 +23,7 @@ from evolution.space import Record
 
 from ..config import Config, Recipe
 from ..errors import UserError
-from ..files import digest
+from ..files import derive_seed, digest
 from ..networks.base import Network
 from ..networks.multitask import MultitaskNetwork, Tasks
 from ..run import Run
@@ -34,6 +34,7 @@ from .images import ImageTask
 from .trained import NARROWEST, TrainedSpace, at_most, inheriting
 
 MOST_TASKS = 64
+HEAD_SPREAD = 0.3
 
 
 class RouteSpace(TrainedSpace[Routes]):
@@ -47,7 +48,8 @@ class RouteSpace(TrainedSpace[Routes]):
         settings = config.multitask
         super().__init__(config, settings)
         size = min(settings.size, max(task.fitting.size for task in tasks.values()))
-        classes = tuple(len(task.classes) for task in tasks.values())
+        self.class_names = [task.classes for task in tasks.values()]
+        classes = tuple(map(len, self.class_names))
         trunks = multitask.trunks(settings.modules, len(tasks))
         self.plain = Tasks(trunks, settings.width, size, tuple(tasks), classes)
         self.fitting = [task.fitting.resized(size) for task in tasks.values()]
@@ -62,7 +64,14 @@ class RouteSpace(TrainedSpace[Routes]):
         return multitask.sample(self.plain.routes, rng)
 
     def build(self, genome: Routes, width: int) -> MultitaskNetwork:
-        return MultitaskNetwork(replace(self.plain, routes=genome, width=width))
+        """Heads that start alike pull like classes of different tasks to the same features."""
+        network = MultitaskNetwork(replace(self.plain, routes=genome, width=width))
+        for index, names in enumerate(self.class_names):
+            task = None if self.config.multitask.align_classes else index
+            seeds = [derive_seed(self.config.seed, task, name.casefold()) for name in names]
+            rows = [torch.randn(width, generator=torch.Generator().manual_seed(s)) for s in seeds]
+            network.task(index).head.weight.data = HEAD_SPREAD * torch.stack(rows)
+        return network
 
     def job(
         self, network: Network, recipe: Recipe, seed: int, sets: Sequence[Images] | None = None
@@ -106,11 +115,11 @@ class Multitask(System[Routes]):
         self.classes = [f"{name}/{each}" for name, task in named for each in task.classes]
         self.notes = [f"{name}: {note}" for name, task in named for note in task.notes]
         self.fingerprint = digest([task.fingerprint for task in self.tasks.values()])
-        self.routes = RouteSpace(config, self.tasks)
-        self.routes.check_budget(self.routes.plain.routes)
+        self.candidates = RouteSpace(config, self.tasks)
+        self.candidates.check_budget(self.candidates.plain.routes)
 
     def space(self, run: Run) -> RouteSpace:
-        return self.routes
+        return self.candidates
 
     def finalists(self, outcome: Outcome) -> Sequence[Record[Routes]]:
         """The last champions. A few validation images make the best score ever mostly luck."""
@@ -118,12 +127,12 @@ class Multitask(System[Routes]):
         return (alive or outcome.best)[: self.config.finetune.finalists]
 
     def network(self, genome: Routes, weights: bytes | None) -> Network:
-        return inheriting(self.routes.network(genome), weights)
+        return inheriting(self.candidates.network(genome), weights)
 
     def job(self, network: Network, final: bool) -> Job:
-        size = self.routes.plain.size
+        size = self.candidates.plain.size
         sets = [task.data.train.resized(size) for task in self.tasks.values()] if final else None
-        return self.routes.job(network, self.config.finetune, self.config.seed, sets)
+        return self.candidates.job(network, self.config.finetune, self.config.seed, sets)
 
     def validate(self, network: Network) -> Tensor:
         """Every task counts the same."""
@@ -133,14 +142,14 @@ class Multitask(System[Routes]):
 
     def separate(self, params: int) -> MultitaskNetwork:
         """A network for each task, just wide enough to have so many parameters between them."""
-        apart = replace(self.routes.plain, shared=False)
+        apart = replace(self.candidates.plain, shared=False)
         networks = (MultitaskNetwork(replace(apart, width=width)) for width in count(NARROWEST))
         return next(n for n in networks if sum(p.numel() for p in n.parameters()) >= params)
 
     def baseline(self, run: Run) -> Network | None:
         if not self.config.finetune.baseline:
             return None
-        network = self.separate(self.network(self.routes.plain.routes, None).cost()["params"])
+        network = self.separate(self.network(self.candidates.plain.routes, None).cost()["params"])
         run.fit({"baseline": self.job(network, final=True)}, time_share=0.2)
         return network
 
@@ -148,7 +157,7 @@ class Multitask(System[Routes]):
         tasks = {name: task.test(own) | own.cost() for name, task, own in self.split(network)}
         keys = ("test_accuracy", "test_class_mean_accuracy")
         means = {key: fmean(figures[key] for figures in tasks.values()) for key in keys}
-        return means | {"input_size": self.routes.plain.size, "tasks": tasks}
+        return means | {"input_size": self.candidates.plain.size, "tasks": tasks}
 
     def split(self, network: Network) -> list[tuple[str, ImageTask, Network]]:
         assert isinstance(network, MultitaskNetwork)

@@ -26,6 +26,8 @@ from .images import ImageSystem
 N = TypeVar("N", bound=Network)
 
 NARROWEST = 2
+NORM_MOMENTUM = 0.4
+"""At PyTorch's 0.1, a norm's statistics are still stale when a short training ends."""
 
 
 def widest_within(budget: Budget, build: Callable[[int], N], width: int) -> N | None:
@@ -83,13 +85,18 @@ class TrainedSpace(Space[G]):
     def _evaluate(self, candidate: Candidate[G]) -> Evaluation:
         settings = self.settings
         failed = Evaluation(dict.fromkeys(("fitness", "params", "macs"), math.nan))
-        epochs = settings.inherited_epochs if candidate.inherited else settings.epochs
-        recipe = replace(self.config.finetune, epochs=epochs, min_steps=0)
+        recipe = replace(self.config.finetune, epochs=settings.epochs, min_steps=0)
+        if candidate.inherited:
+            rate = settings.inherited_rate * recipe.learning_rate
+            recipe = replace(recipe, epochs=settings.inherited_epochs, learning_rate=rate)
         torch.manual_seed(candidate.seed)
         try:
             if (network := self.network(candidate.genome)) is None:
                 return failed
             inherit(network, candidate.inherited)
+            for module in network.modules():
+                if isinstance(module, torch.nn.BatchNorm2d):
+                    module.momentum = NORM_MOMENTUM
             job = self.job(network, recipe, candidate.seed)
             fit(replace(job, epoch=settings.images), one_device(self.config.trainer))
             fitness = self.accuracy(network)

@@ -50,5 +50,12 @@ class Facts:
     """What the search measured of the delivered model, before fine-tuning."""
     drawings: Mapping[str, Sequence[Box]] = field(default_factory=dict)
     explanation: Mapping[str, Any] = field(default_factory=dict)
-    """See `System.explanation`."""
+    """From `System.explanation`. The page shows any of these:
+
+    source: {name, licence, size}
+    layers: [{name, before, after, side}], with a width of 0 where a layer was added or removed
+    built_from: {class: [[source class, share]]}, the largest share first
+    boundary: {x: [min, max], y: [min, max], grid, points: [[x, y, label]]}, where the grid's
+        rows run from the lowest y and hold class indices or the probability of class 1
+    """
     images: ImageFacts | None = None

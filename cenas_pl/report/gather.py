@@ -20,12 +20,12 @@ MISTAKES = 12
 
 def gather(system: System, folder: Path, winner: Finalist, result: Mapping[str, Any]) -> Facts:
     config = system.config
-    data = config.target.data
+    data = [config.target.data] if isinstance(config.target.data, str) else config.target.data
     records = journal.read(folder / "journal.jsonl", msgspec.Raw)
     return Facts(
         name=config.name,
         system=config.system,
-        data=data if isinstance(data, str) else ", ".join(data),
+        data=", ".join(Path(path).name or path for path in data),
         result=result,
         budget=config.budget.limits,
         classes=system.classes,

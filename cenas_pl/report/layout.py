@@ -79,8 +79,9 @@ def columns(boxes: Sequence[Box]) -> list[Drawing]:
             join = _Join(f"{box.name} goes on", str(len(parts)), (box.name,))
             parts[-1].append(join)
             parts.append([_Join(box.name, join.label)])
-    ends = {box.name for box in boxes if not box.inputs or box.name not in last_read}
-    return [_draw(part, ends) for part in parts if part]
+    kinds = {box.name: "output" for box in boxes if box.name not in last_read}
+    kinds |= {box.name: "input" for box in boxes if not box.inputs}
+    return [_draw(part, kinds) for part in parts if part]
 
 
 class _Join(Box):
@@ -101,11 +102,11 @@ def _rows(boxes: Sequence[Box]) -> dict[str, int]:
     return rows
 
 
-def _draw(boxes: Sequence[Box], ends: set[str]) -> Drawing:
+def _draw(boxes: Sequence[Box], kinds: dict[str, str]) -> Drawing:
     depths = _rows(boxes)
     trails: dict[str, list[Node]] = {}
     for box in boxes:
-        kind = "join" if isinstance(box, _Join) else "end" if box.name in ends else ""
+        kind = "join" if isinstance(box, _Join) else kinds.get(box.name, "")
         node = Node(depths[box.name], elided(box.label, MAX_LABEL), kind)
         for trail in (trails[name] for name in dict.fromkeys(box.inputs)):
             # The long edges from one box share a trail.

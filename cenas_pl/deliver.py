@@ -3,15 +3,29 @@
 import shutil
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from evolution.engine import Outcome
 
-from .files import write_json
+from .deploy.exporting import require_same
+from .deploy.onnx_writer import to_onnx
+from .deploy.origin import Origin
+from .deploy.outputs import outputs, sample
+from .deploy.runtime import Session, onnx_latency_ms
+from .deploy.statistics import Statistics
+from .files import write_atomically, write_json
+from .latency import latency_ms
 from .model import save_model
-from .networks.base import Network
+from .networks.base import ImageNetwork, Network
+from .report import write_report
 from .run import Run
 from .systems.base import Finalist, System
+from .systems.images import ImageSystem
+from .training import infer
+
+STATISTICS_IMAGES = 4000
+CHECK_IMAGES = 16
 
 
 def deliver(
@@ -28,11 +42,18 @@ def deliver(
     for place, finalist in enumerate(finalists):
         path = f"front/{place}" if place else "."
         save_model(run.folder / path, finalist.network, system.classes, system.preprocessing())
-        front.append(figures(finalist.network) | {"path": path})
+        front.append(figures(finalist.network))
+        if isinstance(finalist.network, ImageNetwork) and isinstance(system, ImageSystem):
+            exported = _equip(run.folder / path, finalist.network, system)
+            front[-1]["latency_ms"] = onnx_latency_ms(exported)
+        front[-1]["path"] = path
 
+    plain = None if baseline is None else figures(baseline)
+    if plain and isinstance(baseline, ImageNetwork):
+        plain["latency_ms"] = latency_ms(baseline)
     result = {
         "model": {key: value for key, value in front[0].items() if key != "path"},
-        "baseline": baseline and figures(baseline),
+        "baseline": plain,
         "front": front,
         "search": {
             "algorithm": run.config.search.algorithm,
@@ -42,6 +63,22 @@ def deliver(
         },
         "seconds": time.monotonic() - run.began,
     }
+    write_report(system, run, outcome, finalists, baseline, result)
+    result["seconds"] = time.monotonic() - run.began
     run.tracker.summarise(result)
     write_json(run.folder / "result.json", result)
     shutil.rmtree(run.folder / "checkpoints", ignore_errors=True)
+
+
+def _equip(folder: Path, network: ImageNetwork, system: ImageSystem) -> bytes:
+    """Write what predict, evaluate, export and add-class need, and return the ONNX file."""
+    train, classes = system.data.train, len(system.classes)
+    images = sample(train, max(STATISTICS_IMAGES, 2 * classes)).resized(network.size)
+    features, labels = infer(network, images, system.config.trainer, network.embed)
+    Statistics.of(features, labels, classes).write(folder)
+    Origin.of(system.config, train.size, train.keys).write(folder)
+
+    exported, few = to_onnx(network, system.classes), sample(images, CHECK_IMAGES)
+    require_same(outputs(Session(exported), few), outputs(network.cpu(), few))
+    write_atomically(folder / "model.onnx", exported)
+    return exported

@@ -1,0 +1,144 @@
+"""The commands as functions. Each imports what it needs, so that the light ones start at once."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from .card import expanded
+from .config import Config
+from .errors import UserError
+from .results import Evaluation, Export, Prediction, Skipped
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from .model import Model
+
+PathLike = str | os.PathLike[str]
+Format = Literal["onnx", "onnx-int8", "pt2"]
+
+
+def train(
+    data: PathLike | None = None,
+    *,
+    config: PathLike | None = None,
+    source: nn.Module | PathLike | Sequence[PathLike] | Mapping[str, Any] | None = None,
+    **sections: Any,
+) -> Path:
+    """Do a run, or what is left of it, and return its folder.
+
+    Keywords are config keys, as in `train("photos", budget={"macs": 5e6}, out="runs/mine")`.
+    `source` is that section, or just its `model`. The model may be your own `nn.Module`, and
+    the section may then give the `mean`, `std` and `size` of its inputs.
+    """
+    began = time.monotonic()
+    from .config.parser import make_config
+
+    section = dict(source) if isinstance(source, Mapping) else {"model": source}
+    module = section.pop("model", None)
+    inputs = {}
+    if own := "torch" in sys.modules and isinstance(module, sys.modules["torch"].nn.Module):
+        inputs = {key: section.pop(key) for key in ("mean", "std", "size") if key in section}
+    elif module is not None:
+        section["model"] = module
+    files = [os.fspath(config or ("demo" if data is None else "photos"))]
+    overrides = [sections, {"source": section}, {} if data is None else {"target.data": data}]
+    settings = make_config(files, *overrides)
+
+    from .pipeline import run_pipeline
+
+    if own:
+        from .expansion.sources import adopt
+
+        settings.source.model = str(adopt(module, expanded(settings.cache_dir), **inputs))
+    return run_pipeline(settings, began)
+
+
+def load(run: PathLike) -> Model:
+    """A run's model in eval mode: an `nn.Module` with `classes`, `preprocessing` and `network`."""
+    from . import model
+
+    return model.load(run)
+
+
+def predict(run: PathLike, paths: PathLike | Iterable[PathLike]) -> list[Prediction]:
+    """A label for each image in the files and folders. Unreadable ones are warned of."""
+    from .deploy.prediction import images_in, open_session, predictions
+
+    files = images_in(_paths(paths))
+    results = list(predictions(open_session(expanded(run)), files))
+    skipped = [result for result in results if isinstance(result, Skipped)]
+    if len(skipped) == len(results):
+        raise UserError(f"no readable images ({skipped[0]})")
+    _warn(skipped)
+    return [result for result in results if isinstance(result, Prediction)]
+
+
+def evaluate(
+    run: PathLike | Model,
+    data: PathLike,
+    *,
+    data_dir: PathLike = Config.data_dir,
+    cache_dir: PathLike = Config.cache_dir,
+) -> Evaluation:
+    """Accuracy on the test split of `data`, or on all of it, less the model's training images."""
+    model = _classifier(run)
+    from .deploy import evaluation
+
+    return evaluation.evaluate(model, _data(data), expanded(data_dir), expanded(cache_dir))
+
+
+def export(
+    run: PathLike | Model,
+    format: Format = "onnx",
+    *,
+    data: PathLike | None = None,
+    out: PathLike | None = None,
+    data_dir: PathLike = Config.data_dir,
+    cache_dir: PathLike = Config.cache_dir,
+) -> Export:
+    """Write an export, by default into the run folder, and check it on `data` or the run's own."""
+    model = _classifier(run)
+    from .deploy import exporting
+
+    images, file = None if data is None else _data(data), None if out is None else expanded(out)
+    return exporting.export(model, format, images, file, expanded(data_dir), expanded(cache_dir))
+
+
+def add_class(
+    run: PathLike | Model, name: str, paths: PathLike | Iterable[PathLike], *, out: PathLike
+) -> Path:
+    """Write a new run whose model also knows the class that the images show, and return it."""
+    from .deploy.prediction import images_in
+
+    files, model = images_in(_paths(paths)), _classifier(run)
+    from .deploy import adding
+
+    _warn(adding.add_class(model, name, files, expanded(out)))
+    return expanded(out)
+
+
+def _classifier(run: PathLike | Model) -> Model:
+    model = load(run) if isinstance(run, str | os.PathLike) else run
+    model.classifier()
+    return model.eval()
+
+
+def _paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
+    return [expanded(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
+def _data(data: PathLike) -> str | Path:
+    """Only a string can be a named set."""
+    return data if isinstance(data, str) else Path(data)
+
+
+def _warn(skipped: list[Skipped]) -> None:
+    for entry in skipped:
+        warnings.warn(str(entry), stacklevel=3)

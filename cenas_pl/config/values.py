@@ -1,0 +1,146 @@
+"""Dotted keys and loosely written values, laid over the defaults and checked by their types."""
+
+import difflib
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict, is_dataclass
+from os import PathLike, fspath
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+import msgspec
+
+from ..errors import UserError
+from .reading import Bare
+from .schema import Config
+
+_NULLS = ("", "~", "null", "Null", "NULL", "None")
+_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+
+def keys(section: Any = Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every dotted key with its type, sections included."""
+    for name, hint in get_type_hints(section).items():
+        yield prefix + name, hint
+        if is_dataclass(hint):
+            yield from keys(hint, f"{prefix}{name}.")
+
+
+HINTS = dict(keys())
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Sections, and `trainer`, are merged key by key. Any other value replaces the one before."""
+    for name, value in values.items():
+        key = f"{prefix}{name}"
+        if not (is_dataclass(HINTS.get(key)) or key == "trainer"):
+            yield key, value
+        elif isinstance(value, Mapping):
+            yield from flatten(value, f"{key}.")
+        elif not _is_null(value):
+            example = next((k for k in HINTS if k.startswith(f"{key}.")), f"{key}.devices")
+            raise UserError(f"{key} is a section, not {_shown(value)}; set a key such as {example}")
+
+
+class Values:
+    """The defaults, and what has been set over them."""
+
+    def __init__(self) -> None:
+        self.tree = asdict(Config())
+
+    def set(self, key: str, value: Any) -> None:
+        path, hint = _locate(key)
+        section = self.tree
+        for name in path[:-1]:
+            section = section[name]
+        try:
+            section[path[-1]] = msgspec.convert(_typed(value, hint), hint)
+            msgspec.json.encode(section[path[-1]])  # A config is hashed and saved as Unicode text.
+        except (msgspec.ValidationError, UnicodeError, TypeError):
+            raise UserError(f"{key} must be {described(hint)}, not {_shown(value)}") from None
+
+    def config(self) -> Config:
+        try:
+            return msgspec.convert(self.tree, Config)
+        except msgspec.ValidationError as error:
+            raise UserError(str(error.__cause__ or error)) from None
+
+
+def described(hint: Any) -> str:
+    if get_origin(hint) is Literal:
+        return " or ".join(map(str, get_args(hint)))
+    if len(options := _options(hint)) > 1:
+        return " or ".join(map(described, options))
+    if get_origin(hint) in (list, tuple):
+        return f"a [list], each item {described(get_args(hint)[0])}"
+    if get_origin(hint) is dict:
+        return f"a {{name: value}} mapping, each value {described(get_args(hint)[1])}"
+    return "null" if hint is NoneType else _KINDS.get(hint, "plain data")
+
+
+def takes_text_only(key: str) -> bool:
+    return key in HINTS and set(_options(HINTS[key])) <= {str, NoneType}
+
+
+def _locate(key: str) -> tuple[list[str], Any]:
+    """The way to a key's value, and its type. Below a mapping, the rest of the key is one name."""
+    if key in HINTS:
+        return key.split("."), HINTS[key]
+    for known, hint in HINTS.items():
+        if get_origin(hint) is dict and key.startswith(f"{known}."):
+            return [*known.split("."), key.removeprefix(f"{known}.")], get_args(hint)[1]
+    if key == "config":
+        raise UserError("unknown key config; a file builds on another with __include__: NAME")
+    name = key.rpartition(".")[2]
+    near = difflib.get_close_matches(key, HINTS, 1, 0.8) or [
+        k for k in HINTS if k.endswith(f".{name}")
+    ]
+    fix = f"did you mean {' or '.join(near)}?" if near else "see cenas train --help"
+    raise UserError(f"unknown key {key[:80]!r}; {fix}")
+
+
+def _typed(value: Any, hint: Any) -> Any:
+    """The value as `hint` would have it, where that is clear. Checking comes after."""
+    options = _options(hint)
+    containers = {get_origin(option): get_args(option) for option in options}
+    items = (containers.get(list) or containers.get(tuple) or (Any,))[0]
+    if isinstance(value, Mapping):
+        return {k: _typed(v, containers.get(dict, (Any, Any))[1]) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [_typed(item, items) for item in value]
+    if _is_null(value) and (hint is Any or NoneType in options):
+        return None
+    if isinstance(value, PathLike):
+        return fspath(value)
+    if isinstance(value, str):
+        if str in options or Literal in containers or (hint is Any and type(value) is str):
+            return str(value)
+        if items is not Any:
+            return [_typed(value, items)]
+        value = _scalar(value)
+    if type(value).__module__ == "numpy":
+        return _typed(value.tolist(), hint)
+    whole = isinstance(value, float) and value.is_integer()
+    return int(value) if whole and int in options else value
+
+
+def _scalar(text: str) -> Any:
+    if text.lower() in _TRUTHS:
+        return _TRUTHS[text.lower()]
+    with suppress(ValueError):
+        return int(text) if re.fullmatch(r"[-+]?[\d_]+", text) else float(text)
+    return str(text)
+
+
+def _options(hint: Any) -> tuple[Any, ...]:
+    return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+
+
+def _is_null(value: Any) -> bool:
+    return value is None or (isinstance(value, Bare) and value in _NULLS)
+
+
+def _shown(value: Any) -> str:
+    return repr(value)[:80]

@@ -1,0 +1,115 @@
+"""A saved model gains a class from a few images, with no old images and no backpropagation."""
+
+import copy
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from datamodules.cache import pixel_key
+from datamodules.catalogue import MAX_NAME_LENGTH, class_name, match_classes
+from datamodules.images import Images
+from datamodules.reader import read_images
+
+from ..errors import UserError
+from ..files import write_atomically, write_json
+from ..model import Model, save_model
+from ..networks.base import ImageNetwork
+from ..results import Skipped
+from .new_row import solve_row
+from .onnx_writer import to_onnx
+from .origin import Origin
+from .outputs import outputs
+from .runtime import onnx_latency_ms
+from .statistics import Statistics
+
+MAX_IMAGES = 1000
+
+
+def add_class(model: Model, name: str, files: Sequence[Path], out: Path) -> list[Skipped]:
+    """Write the new run, and return the files that could not be read."""
+    began, network, name = time.monotonic(), model.classifier(), class_name(name)
+    if not 0 < len(name) <= MAX_NAME_LENGTH:
+        raise UserError(f"a class name needs 1 to {MAX_NAME_LENGTH} characters")
+    if match_classes([name], model.classes)[0] >= 0:
+        raise UserError(f"{model.folder} already has the class {name!r}; choose another name")
+    _require_new(out, model.folder)
+    old = Statistics.read(model.folder, len(model.classes), network.head.in_features)
+    origin = Origin.read(model.folder)
+
+    files = [files[i] for i in np.unique(np.linspace(0, len(files) - 1, MAX_IMAGES).astype(int))]
+    decoded = dict(zip(files, read_images(files, network.size), strict=True))
+    skipped = [Skipped(path, image) for path, image in decoded.items() if isinstance(image, str)]
+    readable = {path: image for path, image in decoded.items() if not isinstance(image, str)}
+    if not readable:
+        raise UserError(f"no readable images ({skipped[0]})")
+    images = Images.from_arrays(np.stack(list(readable.values())), [0] * len(readable))
+
+    grown, statistics = with_class(network, old, images)
+    classes = [*model.classes, name]
+    exported = to_onnx(grown, classes)
+    figures = {"test_accuracy": None, "test_class_mean_accuracy": None, **grown.cost()}
+    figures |= {"input_size": grown.size, "latency_ms": onnx_latency_ms(exported)}
+    with _appearing_whole(out) as folder:
+        save_model(folder, grown, classes, model.preprocessing)
+        write_atomically(folder / "model.onnx", exported)
+        statistics.write(folder)
+        if origin:
+            again = () if origin.size == images.size else read_images(readable, origin.size)
+            keys = [pixel_key(image) for image in again if not isinstance(image, str)]
+            origin.with_images(np.array(keys) if keys else images.keys).write(folder)
+        result = {
+            "model": figures,
+            "baseline": None,
+            "front": [figures | {"path": "."}],
+            "search": None,
+            "added": {"class": name, "images": len(images)},
+            "seconds": time.monotonic() - began,
+        }
+        write_json(folder / "result.json", result)
+    return skipped
+
+
+@torch.no_grad()
+def with_class(
+    network: ImageNetwork, old: Statistics, images: Images
+) -> tuple[ImageNetwork, Statistics]:
+    """A copy of the network with one more output, for the class that the images show."""
+    features = outputs(lambda x: network.embed(x.to(network.device)), images)
+    grown = copy.deepcopy(network).cpu()
+    head = grown.head
+    row, bias = solve_row(features, old, head.weight, head.bias)
+    head.weight = nn.Parameter(torch.cat([head.weight, row[None]]))
+    head.bias = nn.Parameter(torch.cat([head.bias, bias[None]]))
+    head.out_features += 1
+    grown.architecture = replace(network.architecture, classes=head.out_features)
+    return grown, old.with_class(features)
+
+
+def _require_new(out: Path, original: Path) -> None:
+    if os.path.lexists(out) and not (out.is_dir() and not any(out.iterdir())):
+        raise UserError(f"{out} exists; choose another --out")
+    if out.resolve().is_relative_to(original.resolve()):
+        raise UserError(f"{out} is inside the original run; choose another --out")
+
+
+@contextmanager
+def _appearing_whole(out: Path) -> Iterator[Path]:
+    out = out.resolve()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=out.parent))
+    try:
+        yield scratch / "run"
+        if out.is_dir():
+            out.rmdir()
+        (scratch / "run").rename(out)
+    finally:
+        shutil.rmtree(scratch)

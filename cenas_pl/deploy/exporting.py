@@ -1,0 +1,168 @@
+"""Exports, each checked against the PyTorch model on real images before it is written."""
+
+import io
+import json
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from datamodules.classification import ImageDataModule
+from datamodules.images import Images
+from datamodules.reader import RESIZE_RULE, fit
+
+from ..errors import UserError
+from ..files import write_atomically
+from ..model import Model
+from ..networks.base import ImageNetwork
+from ..results import Export
+from .evaluation import test_images
+from .onnx_writer import to_onnx
+from .origin import Origin
+from .outputs import Forward, outputs, sample
+from .runtime import Session, onnx_latency_ms, quartile_ms
+
+FILES = {"onnx": "model.onnx", "onnx-int8": "model.int8.onnx", "pt2": "model.pt2"}
+CALIBRATION_IMAGES = 256
+CHECK_IMAGES = 10_000
+TOLERANCE = 1e-3
+"""On any class's probability, for the exports that compute in float."""
+INT8_AGREEMENT = 0.95
+
+
+@dataclass(frozen=True)
+class _Data:
+    test: Images
+    train: Images | None
+    notes: list[str]
+
+
+def export(
+    model: Model,
+    format: str,
+    data: str | Path | None,
+    out: Path | None,
+    data_dir: Path,
+    cache_dir: Path,
+) -> Export:
+    network = model.classifier()
+    if format not in FILES:
+        raise UserError(f"unknown format {format!r}; choose from {', '.join(FILES)}")
+    if out and out.exists():
+        raise UserError(f"{out} exists; choose another --out")
+    found = _find_data(model, data, data_dir, cache_dir)
+    notes = found.notes
+
+    forward: Forward
+    if format == "pt2":
+        content = _to_pt2(network, model.classes)
+        forward = _from_pt2(content)
+        latency = _torch_latency_ms(forward, network.example())
+    else:
+        content = to_onnx(network, model.classes)
+        if format == "onnx-int8":
+            content = _to_int8(content, found, network.size)
+        forward, latency = Session(content), onnx_latency_ms(content)
+
+    wanted, got = outputs(network, found.test), outputs(forward, found.test)
+    agreement = _share(got.argmax(1) == wanted.argmax(1))
+    difference = float((got.softmax(1) - wanted.softmax(1)).abs().max())
+    if format != "onnx-int8":
+        require_same(got, wanted)
+    elif agreement < INT8_AGREEMENT:
+        notes.append(f"int8 changes {1 - agreement:.0%} of the labels; consider --format onnx.")
+    path = out or model.folder / FILES[format]
+    write_atomically(path, content)
+    accuracy, pytorch_accuracy = (
+        None if found.train is None else _share(logits.argmax(1) == found.test.labels)
+        for logits in (got, wanted)
+    )
+    figures = len(content), latency, len(found.test), agreement, difference
+    return Export(path, format, *figures, accuracy, pytorch_accuracy, notes)
+
+
+def require_same(exported: Tensor, wanted: Tensor) -> None:
+    """A model whose training diverged is still saved, so NaN counts as equal to NaN."""
+    difference = float((exported.softmax(1) - wanted.softmax(1)).abs().nan_to_num().max())
+    lost = wanted.isfinite().all() and not exported.isfinite().all()
+    if difference > TOLERANCE or lost:
+        raise RuntimeError(f"the export's probabilities differ from PyTorch's by {difference:.2g}")
+
+
+def _share(hits: Tensor) -> float:
+    return float(hits.double().mean())
+
+
+def _find_data(model: Model, data: str | Path | None, data_dir: Path, cache_dir: Path) -> _Data:
+    origin, size = Origin.read(model.folder), model.classifier().size
+    if data is not None:
+        kept, seed = (origin.size, origin.seed) if origin else (size, 0)
+        module = ImageDataModule(data, size=kept, seed=seed, data_dir=data_dir, cache_dir=cache_dir)
+    elif origin and origin.at_hand():
+        module = ImageDataModule(
+            origin.data,
+            test=origin.test,
+            size=origin.size,
+            seed=origin.seed,
+            per_class=origin.per_class,
+            data_dir=Path(origin.data_dir),
+            cache_dir=cache_dir,
+        )
+    else:
+        note = "The run's images were not found, so accuracy is not measured; give them as --data."
+        return _Data(_sample_photos(size), None, [note])
+    module.setup()
+    test, notes = test_images(model, module.test_at(size), module.classes, module.test.keys)
+    return _Data(sample(test, CHECK_IMAGES), module.train, notes)
+
+
+def _sample_photos(size: int) -> Images:
+    """Tiles of the two photographs that scikit-learn ships."""
+    from sklearn.datasets import load_sample_images
+
+    photos = load_sample_images().images
+    tiles = [
+        tile for photo in photos for row in np.array_split(photo, 2) for tile in np.split(row, 4, 1)
+    ]
+    pixels = np.stack([fit(Image.fromarray(tile), size) for tile in tiles])
+    return Images.from_arrays(pixels, [0] * len(pixels))
+
+
+def _to_int8(content: bytes, found: _Data, size: int) -> bytes:
+    from .quantization import to_int8
+
+    if found.train is None:
+        raise UserError("int8 is calibrated on the run's images, which were not found; give --data")
+    content, spared = to_int8(content, sample(found.train, CALIBRATION_IMAGES).resized(size))
+    if spared:
+        found.notes.append(f"The first {spared} layers stay in float, as int8 changed the outputs.")
+    return content
+
+
+def _to_pt2(network: ImageNetwork, classes: list[str]) -> bytes:
+    # The example is saved in the file, and a batch of one would be taken as fixed.
+    example = network.example().repeat(2, 1, 1, 1).to(network.device)
+    program = torch.export.export(network, (example,), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+    file = io.BytesIO()
+    extra = {"classes": json.dumps(classes), "resize": RESIZE_RULE}
+    torch.export.save(program, file, extra_files=extra)
+    return file.getvalue()
+
+
+def _from_pt2(content: bytes) -> Forward:
+    with warnings.catch_warnings(action="ignore"):
+        return torch.export.load(io.BytesIO(content)).module()
+
+
+@torch.no_grad()
+def _torch_latency_ms(forward: Forward, image: Tensor) -> float:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        return quartile_ms(lambda: forward(image))
+    finally:
+        torch.set_num_threads(threads)

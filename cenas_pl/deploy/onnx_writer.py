@@ -1,0 +1,147 @@
+"""Image networks as ONNX: float32 `images` in 0..1 go in, and `logits` come out."""
+
+import copy
+import io
+import json
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+import torch
+from onnx import helper, numpy_helper
+from torch import Tensor
+
+from datamodules.reader import RESIZE_RULE
+
+from ..networks.base import ImageNetwork
+from ..networks.graph import INPUT, GraphNetwork, Unit
+from .runtime import sealed
+
+OPSET, IR_VERSION = 17, 8
+
+_ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
+    "relu": ("Relu", {}),
+    "leaky_relu": ("LeakyRelu", {"alpha": 0.01}),
+    "hardswish": ("HardSwish", {}),
+    "hardsigmoid": ("HardSigmoid", {"alpha": 1 / 6, "beta": 0.5}),
+    "sigmoid": ("Sigmoid", {}),
+    "tanh": ("Tanh", {}),
+}
+_PLAIN = {"add": "Add", "mul": "Mul", "mean": "GlobalAveragePool", "identity": "Identity"}
+
+
+def to_onnx(network: ImageNetwork, classes: Sequence[str] = ()) -> bytes:
+    with torch.no_grad():
+        model = _written(network) if isinstance(network, GraphNetwork) else _traced(network)
+    return labelled(model, classes)
+
+
+def labelled(model: onnx.ModelProto, classes: Sequence[str]) -> bytes:
+    return sealed(model, {"classes": json.dumps(list(classes)), "resize": RESIZE_RULE})
+
+
+def _traced(network: ImageNetwork) -> onnx.ModelProto:
+    """By the TorchScript exporter, which takes a tenth of the time of the newer one."""
+    file: Any = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            copy.deepcopy(network).cpu().eval(),
+            (network.example(),),
+            file,
+            input_names=["images"],
+            output_names=["logits"],
+            dynamic_axes={"images": {0: "batch"}, "logits": {0: "batch"}},
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    return onnx.load_model_from_string(file.getvalue())
+
+
+def _written(network: GraphNetwork) -> onnx.ModelProto:
+    """Layer by layer, with the norms folded in, which takes milliseconds."""
+    graph, writer = network.architecture, _Writer()
+    outputs = {INPUT: writer.op("Mul", writer.op("Sub", "images", network.mean), 1 / network.std)}
+    for layer in graph.layers:
+        x = writer.unit(network.units[layer.name], [outputs[name] for name in layer.inputs])
+        outputs[layer.name] = x = writer.activate(x, layer.activation)
+    writer.op("Gemm", writer.op("Flatten", x), network.head.weight, network.head.bias, transB=1)
+    writer.nodes[-1].output[0] = "logits"
+
+    def port(name: str, *shape: int) -> list[onnx.ValueInfoProto]:
+        return [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])]
+
+    ports = port("images", 3, graph.size, graph.size), port("logits", graph.classes)
+    return helper.make_model(
+        helper.make_graph(writer.nodes, "cenas", *ports, writer.constants),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="cenas-pl",
+    )
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+
+    def op(self, kind: str, *inputs: str | Tensor | float, **attributes: Any) -> str:
+        """Add a node over earlier outputs and constants, and return its output's name."""
+        names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
+        name = f"{kind}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(kind, names, [name], name, **attributes))
+        return name
+
+    def constant(self, value: Tensor | float) -> str:
+        array = torch.as_tensor(value).detach().float().cpu().numpy()
+        self.constants.append(numpy_helper.from_array(array, f"constant_{len(self.constants)}"))
+        return self.constants[-1].name
+
+    def unit(self, unit: Any, inputs: list[str]) -> str:
+        layer = unit.layer
+        window = {
+            "kernel_shape": [layer.kernel] * 2,
+            "strides": [layer.stride] * 2,
+            "pads": [layer.padding] * 4,
+        }
+        if unit.conv:
+            scale, shift = _affine(unit)
+            weight = unit.conv.weight * scale.view(-1, 1, 1, 1)
+            window["dilations"] = [layer.dilation] * 2
+            return self.op("Conv", inputs[0], weight, shift, group=unit.conv.groups, **window)
+        if layer.op == "max":
+            x = self.op("MaxPool", *inputs, **window)
+        elif layer.op == "avg":
+            x = self.op("AveragePool", *inputs, count_include_pad=1, **window)
+        else:
+            x = self.op(_PLAIN[layer.op], *inputs)
+        if unit.norm:
+            scale, shift = (values.view(-1, 1, 1) for values in _affine(unit))
+            x = self.op("Add", self.op("Mul", x, scale), shift)
+        return x
+
+    def activate(self, x: str, activation: str | None) -> str:
+        match activation:
+            case None:
+                return x
+            case "relu6":
+                return self.op("Clip", x, 0.0, 6.0)
+            case "silu":
+                return self.op("Mul", x, self.op("Sigmoid", x))
+            case "gelu":
+                gate = self.op("Add", self.op("Erf", self.op("Div", x, math.sqrt(2))), 1.0)
+                return self.op("Mul", self.op("Mul", x, gate), 0.5)
+        kind, attributes = _ACTIVATIONS[activation]
+        return self.op(kind, x, **attributes)
+
+
+def _affine(unit: Unit) -> tuple[Tensor, Tensor]:
+    """The scale and shift of each channel that a unit's bias and norm come to."""
+    scale = next(unit.parameters()).new_ones(unit.layer.width)
+    shift = unit.conv.bias if unit.conv and unit.conv.bias is not None else 0 * scale
+    if norm := unit.norm:
+        assert norm.running_mean is not None and norm.running_var is not None
+        scale = norm.weight / (norm.running_var + norm.eps).sqrt()
+        shift = (shift - norm.running_mean) * scale + norm.bias
+    return scale, shift

@@ -1,0 +1,72 @@
+"""data.json: where a run's images were, and hashes of those that it trained on."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from msgspec import json
+
+from datamodules.named import DOWNLOADED, NAMES
+
+from ..card import MAX_INPUT_SIZE, MAX_JSON_BYTES, expanded, reading
+from ..config import Config
+from ..files import write_json
+
+FILE = "data.json"
+
+
+@dataclass(frozen=True)
+class Origin:
+    data: str
+    test: str | None
+    data_dir: str
+    per_class: int | None
+    seed: int
+    size: int
+    """The side at which the images were hashed."""
+    trained: bytes
+    """Eight bytes of hash for each training image."""
+
+    @classmethod
+    def of(cls, config: Config, size: int, keys: np.ndarray) -> Self:
+        def absolute(data: str) -> str:
+            return data if data in NAMES else _text(expanded(data).absolute())
+
+        target = config.target
+        data, test = absolute(str(target.data)), target.test and absolute(target.test)
+        data_dir = _text(expanded(config.data_dir).absolute())
+        return cls(data, test, data_dir, target.per_class, config.seed, size, b"").with_images(keys)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        if not (folder / FILE).exists():
+            return None
+        with reading(folder / FILE, MAX_JSON_BYTES) as content:
+            origin = json.decode(content, type=cls)
+            if len(origin.trained) % 8 or not 1 <= origin.size <= 2 * MAX_INPUT_SIZE:
+                raise ValueError("impossible size or hashes")
+            return origin
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / FILE, self)
+
+    def with_images(self, keys: np.ndarray) -> Self:
+        return replace(self, trained=self.trained + keys.astype("<i8").tobytes())
+
+    def trained_on(self, keys: np.ndarray) -> np.ndarray:
+        return np.isin(keys, np.frombuffer(self.trained, "<i8"))
+
+    def at_hand(self) -> bool:
+        """Whether the data is still there. A run folder never starts a download."""
+
+        def there(data: str) -> bool:
+            path = f"{self.data_dir}/{data}.npz" if data in DOWNLOADED else data
+            return (data in NAMES and data not in DOWNLOADED) or os.path.exists(path)  # noqa: PTH110
+
+        return all(map(there, filter(None, (self.data, self.test))))
+
+
+def _text(path: Path) -> str:
+    return str(path).encode(errors="replace").decode()

@@ -1,0 +1,31 @@
+"""A network or an export run over a set of images, and samples of such sets."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from datamodules.images import Images
+
+from ..networks.base import ImageNetwork, as_floats
+from .runtime import BATCH_VALUES
+
+Forward = Callable[[Tensor], Tensor | np.ndarray]
+
+
+@torch.no_grad()
+def outputs(forward: Forward, images: Images) -> Tensor:
+    """What `forward` makes of the images as floats in 0..1. It needs no Lightning."""
+    device = forward.device if isinstance(forward, ImageNetwork) else "cpu"
+    batches = images.batches(max(2, BATCH_VALUES // (3 * images.size**2)))
+    return torch.cat([torch.as_tensor(forward(as_floats(x.to(device)))).cpu() for x, _ in batches])
+
+
+def sample(images: Images, count: int) -> Images:
+    """At most `count` images, the same each time, taken from each class in turn."""
+    shuffled = np.random.default_rng(0).permutation(len(images))
+    grouped = shuffled[np.argsort(images.labels.numpy()[shuffled], kind="stable")]
+    labels = images.labels.numpy()[grouped]
+    turns = np.arange(len(images)) - np.searchsorted(labels, labels)
+    return images.subset(np.sort(grouped[np.argsort(turns, kind="stable")[:count]]))

@@ -1,0 +1,49 @@
+"""Labels for image files, from model.onnx. It imports no torch."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from datamodules.reader import find_images, read_images
+
+from ..errors import UserError
+from ..results import Prediction, Skipped
+from .runtime import Session
+
+
+def open_session(run: Path) -> Session:
+    """For a run folder, or for an ONNX file that `export` wrote."""
+    path = run if run.suffix == ".onnx" and not run.is_dir() else run / "model.onnx"
+    if path == run or path.exists():
+        return Session.open(path)
+    from ..model import load
+    from .onnx_writer import to_onnx
+
+    model = load(run)
+    return Session(to_onnx(model.classifier(), model.classes))
+
+
+def images_in(paths: Iterable[Path]) -> list[Path]:
+    paths = list(paths)
+    if files := find_images(paths):
+        return files
+    raise UserError(f"no images in {', '.join(map(str, paths)) or 'the paths'}; give image files")
+
+
+def predictions(session: Session, files: list[Path]) -> Iterator[Prediction | Skipped]:
+    """One for each file, as they are ready. Memory does not grow with their number."""
+    decoded = zip(files, read_images(files, session.size), strict=True)
+    while batch := list(islice(decoded, session.batch_size)):
+        yield from (Skipped(path, image) for path, image in batch if isinstance(image, str))
+        if readable := [(path, image) for path, image in batch if not isinstance(image, str)]:
+            paths, images = zip(*readable, strict=True)
+            logits = session(np.stack(images).transpose(0, 3, 1, 2) / np.float32(255))
+            if not np.isfinite(logits).all():
+                raise UserError(
+                    "the model's outputs are not finite; train it again at a lower rate"
+                )
+            confidences = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
+            for path, label, confidence in zip(paths, logits.argmax(1), confidences, strict=True):
+                yield Prediction(path, session.classes[label], float(confidence))

@@ -1,0 +1,120 @@
+"""Image classifiers in ONNX Runtime. It imports no torch."""
+
+import hashlib
+import json
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from numpy.typing import ArrayLike
+
+from ..card import MAX_INPUT_SIZE, MAX_MODEL_BYTES, reading
+
+MAX_WORKING_BYTES = 3 * 2**30
+BATCH_VALUES = 1 << 18
+TIMING_SECONDS = 0.04
+
+ort.disable_telemetry_events()
+
+
+class Session:
+    """Maps float32 images [count, 3, size, size] in 0..1 to logits."""
+
+    def __init__(self, model: bytes, threads: int = 0) -> None:
+        _limit_memory()
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 4
+        options.add_session_config_entry("session.use_env_allocators", "1")
+        # Idle threads would spin on the cores that decode the next images.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self.session = ort.InferenceSession(
+            model,
+            options,
+            ["CPUExecutionProvider"],
+            disabled_optimizers=["ConstantFolding"],  # It allocates outside the limit.
+        )
+        self.size: int = self.session.get_inputs()[0].shape[-1]
+        metadata = self.session.get_modelmeta().custom_metadata_map
+        self.classes: list[str] = json.loads(metadata.get("classes", "[]"))
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """A file that may be damaged or a stranger's."""
+        with reading(path, MAX_MODEL_BYTES) as content:
+            _vet(onnx.load_model_from_string(content))
+            session = cls(content)
+            if not 1 <= session.size <= MAX_INPUT_SIZE:
+                raise ValueError(f"the input size must be from 1 to {MAX_INPUT_SIZE}")
+            named = all(isinstance(name, str) for name in session.classes)
+            if not named or session(session.blank()).shape != (1, len(session.classes)):
+                raise ValueError("it needs one class name for each output")
+        return session
+
+    @property
+    def batch_size(self) -> int:
+        return max(1, BATCH_VALUES // (3 * self.size**2))
+
+    def __call__(self, images: ArrayLike) -> np.ndarray:
+        return self.session.run(None, {"images": np.ascontiguousarray(images)})[0]
+
+    def blank(self) -> np.ndarray:
+        return np.full((1, 3, self.size, self.size), 0.5, np.float32)
+
+
+def onnx_latency_ms(model: bytes) -> float:
+    """Milliseconds for one image on one core."""
+    session = Session(model, threads=1)
+    image = session.blank()
+    return quartile_ms(lambda: session(image))
+
+
+def quartile_ms(call: Callable[[], object]) -> float:
+    """The lower quartile of a warm call's time, since other work on the machine only adds."""
+    call()
+    clock = [time.perf_counter()]
+    while len(clock) <= 5 or clock[-1] - clock[0] < TIMING_SECONDS:
+        call()
+        clock.append(time.perf_counter())
+    return 1000 * float(np.quantile(np.diff(clock), 0.25))
+
+
+def sealed(model: onnx.ModelProto, metadata: dict[str, str]) -> bytes:
+    """The model's file, with a checksum by which `Session.open` notices damaged weights."""
+    onnx.helper.set_model_props(model, metadata | {"weights_sha256": _checksum(model)})
+    return model.SerializeToString()
+
+
+def _checksum(model: onnx.ModelProto) -> str:
+    digest = hashlib.sha256()
+    for tensor in model.graph.initializer:
+        digest.update(tensor.raw_data)
+    return digest.hexdigest()
+
+
+def _vet(model: onnx.ModelProto) -> None:
+    """Only standard operators, with no loops and no references to other files."""
+    graph = model.graph
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    nested = any(a.HasField("g") or a.graphs or a.HasField("sparse_tensor") for a in attributes)
+    if nested or model.functions or graph.sparse_initializer or any(n.domain for n in graph.node):
+        raise ValueError("it is not a plain feed-forward graph")
+    if any(t.data_location for t in (*graph.initializer, *(a.t for a in attributes))):
+        raise ValueError("it refers to other files")
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    if metadata.get("weights_sha256") != _checksum(model):
+        raise ValueError("its weights do not match their checksum")
+
+
+@cache
+def _limit_memory() -> None:
+    kind, memory = ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, ort.OrtMemType.DEFAULT
+    arena = ort.OrtArenaCfg({"max_mem": MAX_WORKING_BYTES})
+    with suppress(RuntimeError):  # The program that imported us has set a limit of its own.
+        ort.create_and_register_allocator(ort.OrtMemoryInfo("Cpu", kind, 0, memory), arena)

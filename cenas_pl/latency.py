@@ -1,0 +1,10 @@
+"""Latency is measured on the exported model, and not inferred from MACs."""
+
+from .deploy.onnx_writer import to_onnx
+from .deploy.runtime import onnx_latency_ms
+from .networks.base import ImageNetwork
+
+
+def latency_ms(network: ImageNetwork) -> float:
+    """Milliseconds for one image in ONNX Runtime, on one core of this machine."""
+    return onnx_latency_ms(to_onnx(network))

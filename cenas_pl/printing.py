@@ -1,0 +1,78 @@
+"""Results as text for a terminal or a spreadsheet. Names in them stay text."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .results import Evaluation, Export
+
+_CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029]")
+# Spreadsheets in much of Europe also start a cell after a semicolon.
+_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@])")
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+
+
+def one_line(text: object) -> str:
+    """With line breaks and terminal codes spelled out."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(text))
+
+
+def cell(text: object) -> str:
+    """An apostrophe keeps a spreadsheet from running a name as a formula."""
+    line = one_line(text)
+    return line if _NUMBER.fullmatch(line) else _FORMULA.sub(r"\1'", line)
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    cells = [[one_line(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in cells
+    )
+
+
+def run_summary(result: Mapping[str, Any]) -> str:
+    """The delivered model beside the baseline."""
+    models = {"evolved": result["model"], "baseline": result["baseline"]}
+    models = {title: figures for title, figures in models.items() if figures}
+    keys = [key for key, value in result["model"].items() if isinstance(value, int | float)]
+    rows = [
+        [key.replace("_", " "), *(_figure(key, figures.get(key)) for figures in models.values())]
+        for key in keys
+    ]
+    return table([["", *models], *rows])
+
+
+def evaluation_summary(evaluation: Evaluation) -> str:
+    low, high = evaluation.accuracy_interval
+    rows = [[name, c.images, _percent(c.accuracy)] for name, c in evaluation.classes.items()]
+    return (
+        f"{table([['class', 'images', 'accuracy'], *rows])}\n\n"
+        f"accuracy {evaluation.accuracy:.2%} on {evaluation.images:,} images "
+        f"(95% interval {low:.1%} to {high:.1%}), "
+        f"mean over classes {evaluation.class_mean_accuracy:.2%}"
+    )
+
+
+def export_summary(export: Export) -> str:
+    return table(
+        [
+            ["size", f"{export.bytes / 1000:,.0f} kB"],
+            ["latency on one core", f"{export.latency_ms:.3g} ms"],
+            ["images checked", f"{export.images:,}"],
+            ["same label as PyTorch", _percent(export.agreement)],
+            ["accuracy", _percent(export.accuracy)],
+            ["accuracy in PyTorch", _percent(export.pytorch_accuracy)],
+        ]
+    )
+
+
+def _percent(share: float | None) -> str:
+    return "not measured" if share is None else f"{share:.2%}"
+
+
+def _figure(key: str, value: float | None) -> str:
+    if value is None or "accuracy" in key:
+        return _percent(value)
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"

@@ -1,0 +1,62 @@
+"""What the Python functions return."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Prediction:
+    path: Path
+    label: str
+    confidence: float
+    """The label's softmax probability."""
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A file that could not be read."""
+
+    path: Path
+    reason: str
+
+    def __str__(self) -> str:
+        return f"skipped {self.path}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class ClassAccuracy:
+    images: int
+    accuracy: float | None
+    """None for a class with no images."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    images: int
+    accuracy: float
+    accuracy_interval: tuple[float, float]
+    """The 95% Wilson interval."""
+    class_mean_accuracy: float
+    classes: dict[str, ClassAccuracy]
+    skipped: list[Skipped]
+    notes: list[str]
+    """Which images were left out, and why."""
+
+
+@dataclass(frozen=True)
+class Export:
+    path: Path
+    format: str
+    bytes: int
+    latency_ms: float
+    """For one image on one core."""
+    images: int
+    """How many real images it was checked on."""
+    agreement: float
+    """The share of those that it labels as the PyTorch model does."""
+    max_difference: float
+    """The largest difference from the PyTorch model in any class's probability."""
+    accuracy: float | None
+    """On the same images; None where there were no labelled ones."""
+    pytorch_accuracy: float | None
+    notes: list[str]

@@ -75,7 +75,7 @@ def peak_megabytes() -> float:
 
 def cost(algorithm: str, evaluations: int) -> dict[str, float]:
     """CPU time with journal, cache and reports, and peak memory's rise after the first fifth."""
-    warm = []
+    warm: list[float] = []
 
     def report(progress: Progress) -> None:
         if not warm and progress.evaluations >= evaluations / 5:

@@ -5,9 +5,9 @@ from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 STEP = 0.15
 """The size of the one gradient step that each fit takes on the hyperparameters' logarithms."""
-PRIOR = 0.6
+PRIOR = 1.0
 """How strongly those logarithms are pulled back to where they began."""
-NOISE = 0.01
+NOISE = 0.03
 """Where the noise begins, as a share of the targets' variance."""
 
 

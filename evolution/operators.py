@@ -11,9 +11,12 @@ FLOOR = 0.25
 
 
 class Operators:
-    """Draws operators by their configured rates times their recent rates of success."""
+    """Draws operators by their configured rates, times their recent success if adaptive."""
 
-    def __init__(self, table: Mapping[str, tuple[Callable[..., Any], float]]) -> None:
+    def __init__(
+        self, table: Mapping[str, tuple[Callable[..., Any], float]], adaptive: bool
+    ) -> None:
+        self.adaptive = adaptive
         self._table = dict(table)
         self._wins = dict.fromkeys(table, 0.0)
         self._tries = dict.fromkeys(table, 0.0)
@@ -28,7 +31,7 @@ class Operators:
 
     def credit(self, name: str, success: bool) -> None:
         """Note whether a child of this operator beat its parents."""
-        if name not in self._table:
+        if not self.adaptive or name not in self._table:
             return
         self._wins[name] = MEMORY * self._wins[name] + success
         self._tries[name] = MEMORY * self._tries[name] + 1

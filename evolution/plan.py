@@ -68,7 +68,10 @@ class Plan:
             for name, rate in rates.items()
             if known or "." in name or ":" in name
         }
-        return Operators({name: row for name, row in table.items() if row[1] > 0})
+        adaptive = self.settings.adaptive
+        if adaptive is None:
+            adaptive = self.algorithm.adaptive and not getattr(self.settings, kind)
+        return Operators({name: row for name, row in table.items() if row[1] > 0}, adaptive)
 
     def _check_needs(self, space: object) -> None:
         has = {"mutations": self.mutations, "crossovers": self.crossovers}

@@ -64,7 +64,7 @@ class Scorer:
     def score(
         self, batch: Sequence[Individual], rivals: Sequence[Individual]
     ) -> list[tuple[str, bool]]:
-        """Score in place. With adaptive rates, return whether each operator's child improved."""
+        """Score in place. Return each new child's operator, and whether it beat its parents."""
         if self._stale >= PATIENCE or self.ledger.count == self.ledger.limit:
             raise Finished
         cutoff = self._cutoff(rivals)
@@ -76,7 +76,7 @@ class Scorer:
             parents = [self.objectives(parent.metrics) for parent in individual.parents]
             self._assign(individual, record)
             self._note(individual)
-            if parents and self.settings.adaptive:
+            if parents:
                 results.append((record.operator, individual.fitness.wvalues > max(parents)))
             done += 1
         self._stale = 0 if new else self._stale + max(len(batch), 1)

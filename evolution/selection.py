@@ -30,7 +30,7 @@ class Selector:
         if "ref_points" in parameters:
             self.options["ref_points"] = tools.uniform_reference_points(objectives, 12)
         self.options |= options
-        if inspect.isclass(function):
+        if function is tools.selNSGA3WithMemory:  # A class, whose instances select.
             self.function, self.options = function(**self.options), {}
 
     def __call__(self, individuals: Sequence[Individual], k: int) -> list[Individual]:

@@ -43,8 +43,9 @@ class SearchSettings:
     """Relative rates by name or import path. Empty means all that the space has, equally."""
     crossovers: dict[str, float] = field(default_factory=dict)
     """Relative rates by name or import path. Empty means all that the space has, equally."""
-    adaptive: bool = False
-    """Shift the operators' rates towards those whose children beat their parents."""
+    adaptive: bool | None = None
+    """Shift the operators' rates towards those whose children beat their parents. By default
+    only aging does, and only rates that the config leaves open."""
     options: dict[str, Any] = field(default_factory=dict)
     """The algorithm's own keyword arguments."""
 

@@ -151,6 +151,16 @@ def test_rates_follow_the_settings_or_else_success(tmp_path):
     assert 0.1 < shares[True] < 0.6
 
 
+def test_only_aging_adapts_unasked_and_only_rates_left_open():
+    def adapts(algorithm, **keywords):
+        fixed = run(Full(), algorithm, evaluations=60, adaptive=False, **keywords)
+        return run(Full(), algorithm, evaluations=60, **keywords).best != fixed.best
+
+    assert adapts("aging")
+    assert not adapts("aging", mutations={"redraw": 1, "swap": 1})
+    assert not adapts("paper")
+
+
 @pytest.mark.parametrize("algorithm", ["paper", "nsga2", "random", "eaSimple", "eaMuCommaLambda"])
 def test_the_algorithm_alone_can_be_swapped(algorithm):
     others = {"options": {"warmup": 5}, "selector_options": {"tournsize": 3}}

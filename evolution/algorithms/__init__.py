@@ -30,6 +30,7 @@ class Algorithm:
     """From `mu` and `lambda_`, the pool's size and how many `select` takes: tried beforehand."""
     crossover_rate: float = 0.3
     mutation_rate: float = 0.7
+    adaptive: bool = False
     brood: int = 1
     """The default offspring, in populations."""
 
@@ -41,7 +42,7 @@ def _survivors(mu: int, lambda_: int) -> tuple[int, int]:
 ALGORITHMS = {
     "paper": Algorithm(paper, crossover_rate=1.0, mutation_rate=0.5),
     "nsga2": Algorithm(nsga2, selector="selNSGA2", choice=_survivors, crossover_rate=0.7),
-    "aging": Algorithm(aging, choice=lambda mu, _: (mu, 1), crossover_rate=0.0),
+    "aging": Algorithm(aging, choice=lambda mu, _: (mu, 1), crossover_rate=0.0, adaptive=True),
     "surrogate": Algorithm(surrogate, needs=("mutations", "features")),
     "map_elites": Algorithm(map_elites),
     "greedy": Algorithm(greedy),

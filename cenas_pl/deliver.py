@@ -21,7 +21,7 @@ from .networks.base import ImageNetwork, Network
 from .report import write_report
 from .run import Run
 from .systems.base import Finalist, System
-from .systems.images import ImageSystem
+from .systems.images import ImageSystem, ImageTask
 from .training import infer
 
 STATISTICS_IMAGES = 4000
@@ -46,6 +46,9 @@ def deliver(
         if isinstance(finalist.network, ImageNetwork) and isinstance(system, ImageSystem):
             exported = _equip(run.folder / path, finalist.network, system)
             front[-1]["latency_ms"] = onnx_latency_ms(exported)
+        for name, (task, part) in system.parts(finalist.network).items():
+            save_model(run.folder / path / "tasks" / name, part, task.classes, task.preprocessing())
+            _equip(run.folder / path / "tasks" / name, part, task)
         front[-1]["path"] = path
 
     plain = None if baseline is None else figures(baseline)
@@ -70,7 +73,7 @@ def deliver(
     shutil.rmtree(run.folder / "checkpoints", ignore_errors=True)
 
 
-def _equip(folder: Path, network: ImageNetwork, system: ImageSystem) -> bytes:
+def _equip(folder: Path, network: ImageNetwork, system: ImageTask) -> bytes:
     """Write what predict, evaluate, export and add-class need, and return the ONNX file."""
     train, classes = system.data.train, len(system.classes)
     images = sample(train, max(STATISTICS_IMAGES, 2 * classes)).resized(network.size)

@@ -7,7 +7,6 @@ search:
   algorithm: aging
   population: 8
   evaluations: 40
-  selector_options: {tournsize: 4}
 finetune:
   finalists: 1
   epochs: 10

@@ -109,7 +109,7 @@ class Router(nn.Module):
         for node, reads in self.reads.items():
             label = {0: "stem", self.end: "head"}.get(node) or f"module {self.convs[node]}"
             if len(reads) > 1:
-                label += f" ({' + '.join(f'{share:.2f}' for share in self.shares(node))})"
+                label += f" ({' + '.join(f'{share.item():.2f}' for share in self.shares(node))})"
             boxes.append(Box(str(node), label, tuple(map(str, reads))))
         return boxes
 

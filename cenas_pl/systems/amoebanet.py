@@ -11,7 +11,7 @@ from ..networks.amoebanet import AmoebaNet, Stacks
 from ..networks.base import Network
 from ..run import Run
 from .images import ImageSystem
-from .trained import ImageSpace, inheriting, widest_within
+from .trained import ImageSpace, widest_within
 
 
 class CellSpace(ImageSpace[Cells]):
@@ -41,11 +41,13 @@ class Amoeba(ImageSystem[Cells]):
         return self.candidates
 
     def network(self, genome: Cells, weights: bytes | None) -> Network:
-        """Scaled up as far as the budget allows: in depth only if that costs no width."""
+        """Scaled up as far as the budget allows, but never narrowed to make it deeper."""
+        if not self.config.finetune.epochs:
+            return self.candidates.finalist(self.candidates.network(genome), weights)
         settings, budget = self.config.amoebanet, self.config.budget
         for repeats in range(settings.final_repeats, settings.repeats - 1, -1):
             build = partial(self.candidates.build, genome, repeats=repeats)
             network = widest_within(budget, build, settings.final_width)
             if network is not None and network.architecture.width >= settings.width:
                 break
-        return inheriting(network, weights)
+        return self.candidates.finalist(network, weights)

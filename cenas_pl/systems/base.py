@@ -1,7 +1,7 @@
 """What the pipeline asks of a system."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic
 
@@ -11,7 +11,7 @@ from evolution.engine import Outcome
 from evolution.space import G, Record, Space
 
 from ..config import Config
-from ..networks.base import Network
+from ..networks.base import ImageNetwork, Network
 from ..run import Run
 from ..training import Job
 
@@ -77,6 +77,10 @@ class System(ABC, Generic[G]):
     @abstractmethod
     def test(self, network: Network) -> dict[str, Any]:
         """Figures for result.json. Nothing else reads test data, and this runs last."""
+
+    def parts(self, network: Network) -> Mapping[str, tuple[Any, ImageNetwork]]:
+        """By name, any classifiers within it that are delivered too, each with its `ImageTask`."""
+        return {}
 
     def preprocessing(self) -> dict[str, Any]:
         """What a user of the saved model must do to its inputs. It is kept in model.json."""

@@ -12,7 +12,7 @@ from ..networks.codeepneat import Assembled, CoDeepNet
 from ..run import Run
 from ..training import Job
 from .images import ImageSystem
-from .trained import ImageSpace, inheriting
+from .trained import ImageSpace
 
 
 class AssemblySpace(ImageSpace[Assembly]):
@@ -46,7 +46,7 @@ class CoDeepNeat(ImageSystem[Assembly]):
         return self.candidates
 
     def network(self, genome: Assembly, weights: bytes | None) -> Network:
-        return inheriting(self.candidates.network(genome), weights)
+        return self.candidates.finalist(self.candidates.network(genome), weights)
 
     def job(self, network: Network, final: bool) -> Job:
         return at_own_rate(super().job(network, final), network)

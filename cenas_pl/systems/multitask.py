@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from datamodules.images import Images
+from datamodules.reader import RESIZE_RULE
 from datamodules.tasks import SideBySide
 from evolution.engine import Outcome
 from evolution.genomes import multitask
@@ -24,14 +25,14 @@ from evolution.space import Record
 from ..config import Config, Recipe
 from ..errors import UserError
 from ..files import derive_seed, digest
-from ..networks.base import Network
+from ..networks.base import ImageNetwork, Network
 from ..networks.multitask import MultitaskNetwork, Tasks
 from ..run import Run
 from ..training import Job, accuracies, cross_entropy, infer
 from ..training.augment import Augmented
 from .base import System
 from .images import ImageTask
-from .trained import NARROWEST, TrainedSpace, at_most, inheriting
+from .trained import NARROWEST, TrainedSpace, at_most
 
 MOST_TASKS = 64
 HEAD_SPREAD = 0.3
@@ -127,7 +128,7 @@ class Multitask(System[Routes]):
         return (alive or outcome.best)[: self.config.finetune.finalists]
 
     def network(self, genome: Routes, weights: bytes | None) -> Network:
-        return inheriting(self.candidates.network(genome), weights)
+        return self.candidates.finalist(self.candidates.network(genome), weights)
 
     def job(self, network: Network, final: bool) -> Job:
         size = self.candidates.plain.size
@@ -136,7 +137,7 @@ class Multitask(System[Routes]):
 
     def validate(self, network: Network) -> Tensor:
         """Every task counts the same."""
-        scores = [task.validate(own) for _, task, own in self.split(network)]
+        scores = [task.validate(own) for task, own in self.parts(network).values()]
         each = sum(map(len, scores)) / len(scores)
         return torch.cat([task * each / len(task) for task in scores])
 
@@ -154,14 +155,18 @@ class Multitask(System[Routes]):
         return network
 
     def test(self, network: Network) -> dict[str, Any]:
-        tasks = {name: task.test(own) | own.cost() for name, task, own in self.split(network)}
+        parts = self.parts(network).items()
+        tasks = {name: task.test(own) | own.cost() for name, (task, own) in parts}
         keys = ("test_accuracy", "test_class_mean_accuracy")
         means = {key: fmean(figures[key] for figures in tasks.values()) for key in keys}
         return means | {"input_size": self.candidates.plain.size, "tasks": tasks}
 
-    def split(self, network: Network) -> list[tuple[str, ImageTask, Network]]:
+    def parts(self, network: Network) -> dict[str, tuple[ImageTask, ImageNetwork]]:
         assert isinstance(network, MultitaskNetwork)
-        return [(name, task, network.task(i)) for i, (name, task) in enumerate(self.tasks.items())]
+        return {name: (task, network.task(i)) for i, (name, task) in enumerate(self.tasks.items())}
+
+    def preprocessing(self) -> dict[str, Any]:
+        return {"resize": RESIZE_RULE, "size": self.candidates.plain.size}
 
 
 def task_names(sets: Sequence[str]) -> list[str]:

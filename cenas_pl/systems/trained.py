@@ -79,6 +79,13 @@ class TrainedSpace(Space[G]):
             if limit < (least := self.build(plain, NARROWEST).cost()[name]):
                 raise UserError(f"budget.{name} must be at least {least} for this data: {limit:g}")
 
+    def finalist(self, network: N | None, weights: bytes | None) -> N:
+        """Without inheritance it is trained from scratch, unless it is not to be trained at all."""
+        assert network is not None, "it fitted the budget as a candidate"
+        if weights and (self.settings.inherit or not self.config.finetune.epochs):
+            inherit(network, [weights])
+        return network
+
     def evaluate(self, candidates: Sequence[Candidate[G]]) -> list[Evaluation]:
         return [self._evaluate(candidate) for candidate in candidates]
 
@@ -86,14 +93,15 @@ class TrainedSpace(Space[G]):
         settings = self.settings
         failed = Evaluation(dict.fromkeys(("fitness", "params", "macs"), math.nan))
         recipe = replace(self.config.finetune, epochs=settings.epochs, min_steps=0)
-        if candidate.inherited:
+        parents = candidate.inherited if settings.inherit else ()
+        if parents:
             rate = settings.inherited_rate * recipe.learning_rate
             recipe = replace(recipe, epochs=settings.inherited_epochs, learning_rate=rate)
         torch.manual_seed(candidate.seed)
         try:
             if (network := self.network(candidate.genome)) is None:
                 return failed
-            inherit(network, candidate.inherited)
+            inherit(network, parents)
             for module in network.modules():
                 if isinstance(module, torch.nn.BatchNorm2d):
                     module.momentum = NORM_MOMENTUM
@@ -105,8 +113,7 @@ class TrainedSpace(Space[G]):
             if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate" in str(error):
                 return failed
             raise
-        passed_on = settings.inherit and not math.isnan(fitness)
-        weights = to_bytes(pieces(network)) if passed_on else None
+        weights = None if math.isnan(fitness) else to_bytes(pieces(network))
         return Evaluation({"fitness": fitness, **network.cost()}, weights)
 
 
@@ -131,10 +138,3 @@ def at_most(count: int | None, images: Images) -> Images:
     if count is None or len(images) <= count:
         return images
     return images.holdout(1 - count / len(images), seed=0)[0]
-
-
-def inheriting(network: N | None, weights: bytes | None) -> N:
-    """A finalist's network, which fitted the budget when it was a candidate."""
-    assert network is not None
-    inherit(network, [weights] if weights else [])
-    return network

@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 
 class Examples(ABC):
@@ -26,6 +27,14 @@ class Examples(ABC):
     def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Every example once, in order."""
         return map(self.take, torch.arange(len(self)).split(size))
+
+    def loader(self, size: int, shuffle: bool = False) -> DataLoader:
+        """For use with any Lightning Trainer."""
+        indices: Any = range(len(self))
+        return DataLoader(indices, size, shuffle, collate_fn=self._collate)
+
+    def _collate(self, indices: list[int]) -> tuple[Tensor, Tensor]:
+        return self.take(torch.tensor(indices))
 
 
 @dataclass(frozen=True, eq=False)

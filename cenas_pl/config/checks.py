@@ -11,7 +11,8 @@ def within(section: object, low: float, high: float, *names: str) -> None:
         value = getattr(section, name)
         if value is not None and not (math.isfinite(value) and low <= value <= high):
             limits = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-            raise UserError(f"{type(section).__name__.lower()}.{name} must be {limits}: {value}")
+            key = getattr(section, "KEY", type(section).__name__.lower())
+            raise UserError(f"{key}.{name} must be {limits}: {value}")
 
 
 def at_least(section: object, low: float, *names: str) -> None:

@@ -9,6 +9,7 @@ from .amoebanet import AmoebaNet
 from .checks import at_least, within
 from .codeepneat import CoDeepNeat
 from .multitask import Multitask
+from .recurrent_node import RecurrentNode
 
 
 @dataclass
@@ -202,6 +203,7 @@ class Config:
     expansion: Expansion = field(default_factory=Expansion)
     amoebanet: AmoebaNet = field(default_factory=AmoebaNet)
     codeepneat: CoDeepNeat = field(default_factory=CoDeepNeat)
+    recurrent_node: RecurrentNode = field(default_factory=RecurrentNode)
     multitask: Multitask = field(default_factory=Multitask)
     distill: Distill = field(default_factory=Distill)
     finetune: Finetune = field(default_factory=Finetune)

@@ -2,8 +2,10 @@
 
 NETWORKS = {
     "graph": "cenas_pl.networks.graph:GraphNetwork",
+    "grown": "cenas_pl.networks.grown:GrownNetwork",
     "amoebanet": "cenas_pl.networks.amoebanet:AmoebaNet",
     "codeepneat": "cenas_pl.networks.codeepneat:CoDeepNet",
+    "recurrent_node": "cenas_pl.networks.recurrent_node:RecurrentNetwork",
     "multitask": "cenas_pl.networks.multitask:MultitaskNetwork",
     "routed": "cenas_pl.networks.multitask:RoutedNetwork",
 }

@@ -4,5 +4,6 @@ SYSTEMS = {
     "cenas": "cenas_pl.systems.cenas:Cenas",
     "amoebanet": "cenas_pl.systems.amoebanet:Amoeba",
     "codeepneat": "cenas_pl.systems.codeepneat:CoDeepNeat",
+    "recurrent_node": "cenas_pl.systems.recurrent_node:RecurrentNodes",
     "multitask": "cenas_pl.systems.multitask:Multitask",
 }

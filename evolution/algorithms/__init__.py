@@ -11,6 +11,7 @@ from .challenge import challenge
 from .coevolution import coevolution
 from .genetic import aging, nsga2, paper
 from .map_elites import map_elites
+from .speciated import k_medoids, stagnation
 from .surrogate import surrogate
 
 
@@ -50,6 +51,8 @@ ALGORITHMS = {
     "random": Algorithm(random_search, needs=()),
     "challenge": Algorithm(challenge),
     "coevolution": Algorithm(coevolution, needs=("blueprints",), mutation_rate=0.8),
+    "k_medoids": Algorithm(k_medoids, needs=("mutations", "distance"), mutation_rate=1.0),
+    "stagnation": Algorithm(stagnation, needs=("mutations", "distance"), crossover_rate=0.6),
     "eaSimple": Algorithm(eaSimple, choice=lambda mu, _: (mu, mu), crossover_rate=0.5),
     "eaMuPlusLambda": Algorithm(eaMuPlusLambda, selector="selBest", choice=_survivors),
     "eaMuCommaLambda": Algorithm(

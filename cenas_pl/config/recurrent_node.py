@@ -1,0 +1,45 @@
+"""The `recurrent_node` section of a config."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ..errors import UserError
+from .checks import at_least, within
+
+
+@dataclass
+class RecurrentNode:
+    """Recurrent nodes evolved for text or music."""
+
+    KEY = "recurrent_node"
+
+    unit: Literal["characters", "words"] = "characters"
+    """What a step of text is."""
+    vocabulary: int = 10_000
+    """The most tokens that are told apart."""
+    validation: str | None = None
+    """Validation data kept elsewhere. By default `finetune.holdout` of the training data."""
+    steps: int | None = None
+    """Train on the first so many steps of the data."""
+    window: int = 32
+    """Steps that a gradient flows back through."""
+    units: int = 128
+    """The LSTM's width. Each node is as wide as the LSTM's parameters allow, and no wider."""
+    dropout: float = 0.2
+    """On the layer's inputs and outputs."""
+    proxy_units: int = 32
+    """`units` during the search."""
+    proxy_vocabulary: int = 1000
+    """`vocabulary` during the search."""
+    proxy_batches: int = 200
+    """Batches that train each candidate."""
+    baseline_rates: list[float] = field(default_factory=lambda: [0.5, 1.0, 2.0])
+    """Multiples of `finetune.learning_rate` that the LSTM tries. Its best is the baseline."""
+
+    def __post_init__(self) -> None:
+        at_least(self, 3, "vocabulary", "proxy_vocabulary")
+        at_least(self, 1, "steps", "proxy_batches")
+        within(self, 1, 4096, "window", "units", "proxy_units")
+        within(self, 0, 0.9, "dropout")
+        if not all(0 < rate < 1e6 for rate in self.baseline_rates) or not self.baseline_rates:
+            raise UserError("recurrent_node.baseline_rates needs one or more numbers above 0")

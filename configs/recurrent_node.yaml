@@ -1,0 +1,24 @@
+# A recurrent node for text or music, against an LSTM of the same size.
+# Your own data: --target.data book.txt, or --target.data pieces.json
+name: recurrent_node
+system: recurrent_node
+target:
+  data: python_help
+recurrent_node:
+  units: 96
+  window: 24
+  dropout: 0.1
+search:
+  algorithm: stagnation
+  population: 16
+  generations: 6
+  selector_options: {tournsize: 3}
+finetune:
+  finalists: 3
+  trial: 0
+  epochs: 2
+  min_steps: 600
+  batch_size: 32
+  learning_rate: 1.0e-2
+  weight_decay: 0.1
+  max_gradient_norm: 1.0

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from evolution.settings import SearchSettings
 
 from .amoebanet import AmoebaNet
+from .backprop_neat import BackpropNeat
 from .checks import at_least, within
 from .codeepneat import CoDeepNeat
 from .multitask import Multitask
@@ -203,6 +204,7 @@ class Config:
     expansion: Expansion = field(default_factory=Expansion)
     amoebanet: AmoebaNet = field(default_factory=AmoebaNet)
     codeepneat: CoDeepNeat = field(default_factory=CoDeepNeat)
+    backprop_neat: BackpropNeat = field(default_factory=BackpropNeat)
     recurrent_node: RecurrentNode = field(default_factory=RecurrentNode)
     multitask: Multitask = field(default_factory=Multitask)
     distill: Distill = field(default_factory=Distill)

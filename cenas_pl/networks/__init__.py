@@ -5,6 +5,7 @@ NETWORKS = {
     "grown": "cenas_pl.networks.grown:GrownNetwork",
     "amoebanet": "cenas_pl.networks.amoebanet:AmoebaNet",
     "codeepneat": "cenas_pl.networks.codeepneat:CoDeepNet",
+    "backprop_neat": "cenas_pl.networks.backprop_neat:NeatNetwork",
     "recurrent_node": "cenas_pl.networks.recurrent_node:RecurrentNetwork",
     "multitask": "cenas_pl.networks.multitask:MultitaskNetwork",
     "routed": "cenas_pl.networks.multitask:RoutedNetwork",

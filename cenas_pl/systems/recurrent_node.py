@@ -126,9 +126,8 @@ class NodeSpace(Space[Tree]):
         ]
         layers = Layers(narrow, self.proxy.units)
         layers.reset(self.seed, log_prior(self.train, self.proxy.symbols))
-        # Clipping by the whole gradient's norm would tie the candidates to each other.
-        recipe = replace(self.recipe, epochs=1, min_steps=self.batches, max_gradient_norm=None)
-        fit(Job(layers, self.train, recipe, self.seed, summed_loss, epoch=1), self.trainer)
+        job = Job(layers, self.train, self.recipe, self.seed, summed_loss)
+        fit(job.among_others(self.batches), self.trainer)
         values = len(group) * _values(self.proxy) // 4
         return (-losses(layers, self.validation, values, self.trainer).mean(1)).tolist()
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -58,6 +58,11 @@ class Job:
             return 0
         steps = self.recipe.epochs * (self.epoch or len(self.examples)) / self.batch_size
         return math.ceil(self.share * max(steps, self.recipe.min_steps))
+
+    def among_others(self, steps: int) -> "Job":
+        """Exactly `steps` steps for a population, whose members clipping would tie together."""
+        recipe = replace(self.recipe, epochs=1, min_steps=steps, max_gradient_norm=None)
+        return replace(self, recipe=recipe, epoch=1)
 
     def blocks(
         self, first: int = 0, rank: int = 0, ranks: int = 1

@@ -85,7 +85,16 @@ class Costs:
         options = np.minimum(_stepped(SCALES[:, None] * widths), most)
         options = np.where(form.live, options, widths)
         fitting = np.flatnonzero((form(options) <= bound).all(1))
-        return _with_widths(genome, options[fitting[-1]]) if len(fitting) else None
+        if not len(fitting):
+            return None
+        # Rounding leaves slack, which goes to the groups that it cut most.
+        chosen, wanted = options[fitting[-1]], SCALES[fitting[-1]] * widths
+        for part in np.argsort(chosen - wanted, kind="stable"):
+            if form.live[part] and chosen[part] < min(wanted[part], most[part]):
+                wider = chosen.copy()
+                wider[part] = min(chosen[part] + WIDTH_STEP, most[part])
+                chosen = wider if (form(wider) <= bound).all() else chosen
+        return _with_widths(genome, chosen)
 
     def trim(self, genome: Genome, limits: Mapping[str, float], losses: Sequence[Tensor]) -> Genome:
         """Narrow whichever group loses least for what it saves, until the limits are met."""

@@ -18,7 +18,7 @@ from ..config import Recipe
 from ..networks.graph import GraphNetwork
 from ..training import accuracies
 from ..training.augment import Augmented
-from ..training.devices import TrainerOptions
+from ..training.devices import TrainerOptions, autocast
 from ..training.scoring import balanced, batch_size
 from .budget import Fitter
 from .express import Reference, Source, express
@@ -99,7 +99,8 @@ class SolvedSpace(ExpansionSpace):
         references = self.fold_references(genome.source, genome.size)
         for (_, held), reference in zip(self.folds, references, strict=True):
             network, _ = express(self.on_device[genome.source], genome, reference)
-            features += [network.embed(images.take(part)[0]) for part in held.split(step)]
+            with autocast(self.device, network, wanted=self.device.type == "cpu"):
+                features += [network.embed(images.take(i)[0]).float() for i in held.split(step)]
         labels = images.labels[torch.cat([held for _, held in self.folds])].to(self.device)
         ridge = solve_head(
             torch.cat(features), labels, network.head.out_features, network.head.weight

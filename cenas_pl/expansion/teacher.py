@@ -29,6 +29,8 @@ class FrozenTeacher(nn.Module):
 
     def embed(self, images: Tensor) -> Tensor:
         x = (as_floats(images) - self.mean) / self.std
+        if x.is_cuda:
+            x = x.contiguous()  # spares cuDNN's long planning for depthwise layers
         if self.fixed_size:
             x = F.interpolate(x, self.fixed_size, mode="bilinear", antialias=True)
         return self.body.forward_head(self.body.forward_features(x), pre_logits=True)  # type: ignore[operator]

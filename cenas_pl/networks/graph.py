@@ -65,6 +65,11 @@ class Layer:
             if self.op == "conv" and not self.padding and x.shape[2:] == weight.shape[2:]:
                 rows, kernels = (t.permute(0, 2, 3, 1).flatten(1) for t in (x, weight))
                 return F.linear(rows, kernels, bias)[:, :, None, None]
+            # cuDNN plans for a long time at each new shape, and a search is all new shapes.
+            if x.is_cuda and self.op == "depthwise":
+                x, weight = x.contiguous(), weight.flatten(1).view(weight.shape)
+            elif x.is_cuda and (self.kernel, self.stride, self.padding) == (1, 1, 0):
+                return F.linear(x.permute(0, 2, 3, 1), weight.flatten(1), bias).permute(0, 3, 1, 2)
             groups = self.width if self.op == "depthwise" else 1
             return F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, groups)
         match self.op:
@@ -161,7 +166,12 @@ class GraphNetwork(ImageNetwork):
             self.register_buffer(name, values, persistent=False)
 
     def normalise(self, images: Tensor) -> Tensor:
-        return (images - self.mean) / self.std
+        # As whole rows of pixels: broadcasting over three channels alone is several times slower.
+        mean, std = (
+            values.expand(1, 3, 1, images.shape[3]).contiguous(memory_format=torch.channels_last)
+            for values in (self.mean, self.std)
+        )
+        return (images - mean) / std
 
     def walk(self, images: Tensor) -> Iterator[tuple[str, Tensor]]:
         """Each layer's output in turn."""

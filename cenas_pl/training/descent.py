@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 
 import torch
@@ -42,6 +43,9 @@ class Descent:
         self.rate = torch.zeros((), device=self.device)
         self.loss_sum = torch.zeros((), device=self.device)
         self.optimizer = self._optimizer()
+        self.precision = (
+            autocast(self.device, job.network, job.recipe.bf16) if tuned else nullcontext()
+        )
 
     def _optimizer(self) -> Optimizer:
         recipe, graphed = self.job.recipe, self.graphed
@@ -91,7 +95,7 @@ class Descent:
     def _descend(self, x: Tensor, y: Tensor) -> None:
         network, recipe = self.job.network, self.job.recipe
         self.optimizer.zero_grad()
-        with autocast(self.device, recipe.bf16) if self.tuned else torch.enable_grad():
+        with self.precision:
             loss = self.job.loss(network(x), y, recipe)
         self.owner.manual_backward(loss)
         if recipe.max_gradient_norm is not None:

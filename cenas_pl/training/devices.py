@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from torch import nn
 
 from ..errors import UserError
 
@@ -30,8 +32,12 @@ warnings.filterwarnings("ignore", module="lightning")
 
 def make_trainer(options: TrainerOptions) -> Trainer:
     """A silent Trainer on one device, unless `options` says otherwise."""
+    options = {"devices": 1, **options}
+    if options["devices"] == 1 and not {"strategy", "num_nodes"} & options.keys():
+        # One process has no cluster to look for, and looking can start MPI.
+        options.setdefault("plugins", [LightningEnvironment()])
     try:
-        return Trainer(**_OURS, **{"devices": 1, **options})
+        return Trainer(**_OURS, **options)
     except Exception as error:
         raise UserError(f"Lightning refuses the trainer settings: {error}") from error
 
@@ -47,12 +53,11 @@ def device_of(options: TrainerOptions) -> torch.device:
     return make_trainer(one_device(options)).strategy.root_device
 
 
-def has_native_bf16(device: torch.device) -> bool:
+def autocast(device: torch.device, network: nn.Module, wanted: bool = True) -> torch.autocast:
+    """bfloat16 where it is faster: on hardware that has it, and on a CPU not for depthwise nets."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-
-
-def autocast(device: torch.device, wanted: bool = True) -> torch.autocast:
-    enabled = wanted and has_native_bf16(device)
-    return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
+        faster = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        depthwise = any(isinstance(m, nn.Conv2d) and m.groups > 1 for m in network.modules())
+        faster = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and not depthwise
+    return torch.autocast(device.type, torch.bfloat16, wanted and faster, cache_enabled=False)

@@ -100,7 +100,7 @@ def teach(
 
     def label(batch: tuple[Tensor, Tensor]) -> Tensor:
         x, truth = batch
-        with autocast(x.device):
+        with autocast(x.device, teacher):
             soft = F.softmax(teacher(x).float() / settings.temperature, 1)
         truth = (1 - settings.weight) * truth
         return (truth + (1 - truth.sum(1, keepdim=True)) * soft).half()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule
+from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
 from torchmetrics.functional.classification import multiclass_stat_scores
 
@@ -13,6 +13,9 @@ from datamodules.examples import Examples
 from .devices import TrainerOptions, make_trainer, one_device
 
 BATCH_VALUES = {"cpu": 1 << 19, "cuda": 1 << 23}
+
+_idle_trainers: dict[str, Trainer] = {}
+"""Making one can take longer than scoring a candidate."""
 
 
 class Scorer(LightningModule):
@@ -32,7 +35,9 @@ class Scorer(LightningModule):
     def run(self, trainer: TrainerOptions | None) -> list[Any]:
         # Always on one device, where each example counts once, and in the weights' own precision.
         options = one_device(trainer or {}) | {"precision": None}
-        make_trainer(options).validate(self.eval(), verbose=False)
+        scorer = _idle_trainers.pop(repr(options), None) or make_trainer(options)
+        scorer.validate(self.eval(), verbose=False)
+        _idle_trainers[repr(options)] = scorer
         results, self.results = self.results, []
         return results
 

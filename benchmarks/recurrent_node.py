@@ -30,30 +30,29 @@ FILES = {
 }
 SETTINGS: dict[str, dict[str, Any]] = {
     "jsb": {
-        "recurrent_node.units": 96,
+        "recurrent_node.units": 36,
         "recurrent_node.window": 16,
-        "recurrent_node.dropout": 0.2,
-        "recurrent_node.proxy_batches": 200,
-        "search.population": 16,
-        "search.generations": 5,
-        "finetune.finalists": 4,
-        "finetune.epochs": 25,
-        "finetune.learning_rate": 0.01,
+        "recurrent_node.proxy_units": 36,
+        "recurrent_node.proxy_batches": 880,
+        "search.population": 12,
+        "search.generations": 6,
+        "finetune.finalists": 3,
+        "finetune.epochs": 24,
+        "finetune.batch_size": 24,
+        "finetune.learning_rate": 0.015,
     },
     "ptb": {
         "recurrent_node.unit": "words",
-        "recurrent_node.steps": 250_000,
         "recurrent_node.units": 160,
         "recurrent_node.window": 20,
-        "recurrent_node.dropout": 0.3,
         "recurrent_node.proxy_units": 64,
         "recurrent_node.proxy_vocabulary": 2000,
-        "recurrent_node.proxy_batches": 300,
-        "recurrent_node.baseline_rates": [0.5, 1.0, 2.0, 4.0],
+        "recurrent_node.proxy_batches": 400,
+        "recurrent_node.baseline_rates": [0.5, 1.0, 2.0],
         "search.population": 24,
-        "search.generations": 6,
-        "finetune.finalists": 6,
-        "finetune.epochs": 6,
+        "search.generations": 5,
+        "finetune.finalists": 4,
+        "finetune.epochs": 3,
         "finetune.batch_size": 128,
         "finetune.learning_rate": 0.015,
     },
@@ -93,7 +92,7 @@ def summary(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = arguments(__doc__, "recurrent_node", list(FILES))
+    parser = arguments(__doc__, "recurrent_node", list(FILES), "holds the files in FILES")
     parser.add_argument("--visitor", help="the other task's node, where its run is elsewhere")
     given, options = parser.parse_known_args()
     configs, runs = {}, {}

@@ -11,11 +11,16 @@ from cenas_pl.config import Config
 from cenas_pl.files import write_json
 from cenas_pl.training.devices import device_of
 
+NAMED_SETS = "holds NAME.npz for named sets"
 
-def arguments(description: str | None, out: str, arms: Sequence[str]) -> argparse.ArgumentParser:
+
+def arguments(
+    description: str | None, out: str, arms: Sequence[str], data: str | None = NAMED_SETS
+) -> argparse.ArgumentParser:
     epilog = "Other options are config keys, as for `cenas train`."
     parser = argparse.ArgumentParser(description=description, epilog=epilog, allow_abbrev=False)
-    parser.add_argument("data_dir", help="holds NAME.npz for named sets")
+    if data:
+        parser.add_argument("data_dir", help=data)
     parser.add_argument("--results", type=Path, default=Path("runs", out))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--arms", nargs="+", choices=arms, default=arms)

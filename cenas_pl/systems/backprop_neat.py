@@ -146,7 +146,7 @@ class BackpropNeat(System[Topology]):
         if self.connections < outputs:
             raise UserError(f"the budget must allow one connection for each of {outputs} outputs")
 
-    def space(self, run: Run) -> TopologySpace:
+    def space(self, run: Run | None = None) -> TopologySpace:
         config, settings = self.config, self.config.backprop_neat
         order = torch.randperm(len(self.fitting), generator=torch.manual_seed(config.seed))
         x, y = self.fitting.take(order[: settings.rows])

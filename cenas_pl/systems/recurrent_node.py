@@ -10,12 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.sequences import SequenceDataModule, Stream
+from evolution.engine import Outcome
 from evolution.genomes import recurrent_node as trees
 from evolution.genomes.recurrent_node import LSTM, Tree
-from evolution.space import Candidate, Evaluation, Space
+from evolution.space import Candidate, Evaluation, Record, Space
 
 from ..config import Config, Recipe
 from ..errors import UserError
+from ..files import derive_seed
 from ..networks.base import Network
 from ..networks.recurrent_node import Layer, Layers, RecurrentNetwork, surprise
 from ..run import Run
@@ -162,7 +164,7 @@ class RecurrentNodes(System[Tree]):
             least = replace(asked, units=1).cost()
             raise UserError(f"the budget is too small for one LSTM unit, which needs {least}")
         self.limits = config.budget.limits | {"params": self.lstm.cost()["params"]}
-        self.rates: dict[Network, float] = {}
+        self.lstm_rate = config.finetune.learning_rate
 
     def space(self, run: Run) -> NodeSpace:
         settings, data = self.settings, self.data
@@ -179,16 +181,23 @@ class RecurrentNodes(System[Tree]):
             validation=streams[1],
             recipe=self.config.finetune,
             batches=settings.proxy_batches,
-            seed=self.config.seed,
+            seed=derive_seed(self.config.seed, "search"),  # So that luck does not carry over.
             trainer=one_device(self.config.trainer),
         )
+
+    def finalists(self, outcome: Outcome) -> Sequence[Record[Tree]]:
+        """The LSTM enters too, since what wins the short trial can lose at full size."""
+        records = {record.genome: record for record in outcome.best}
+        lstm = records.pop(LSTM, Record(0, LSTM, (), "seed", {}))
+        return [*list(records.values())[: self.config.finetune.finalists], lstm]
 
     def network(self, genome: Tree, weights: bytes | None = None) -> RecurrentNetwork:
         return RecurrentNetwork(fitted(replace(self.lstm, tree=genome), self.limits))
 
     def job(self, network: Network, final: bool) -> Job:
         assert isinstance(network, RecurrentNetwork)
-        recipe, stream = self.config.finetune, self.data.train
+        recipe = replace(self.config.finetune, learning_rate=self._rate(network))
+        stream = self.data.train
         if final and recipe.holdout:
             stream += self.data.validation
         network.reset(self.config.seed, log_prior(stream, len(self.classes)))
@@ -205,16 +214,15 @@ class RecurrentNodes(System[Tree]):
             return None
 
         def trained(rate: float, final: bool) -> Network:
-            job = self.job(network := self.network(LSTM), final)
-            job = replace(job, recipe=replace(recipe, learning_rate=rate))
-            run.fit({f"lstm-{rate:g}{'-final' * final}": job}, time_share=0.07)
-            self.rates[network] = rate
+            self.lstm_rate, network = rate, self.network(LSTM)
+            run.fit({f"lstm-{rate:g}{'-final' * final}": self.job(network, final)}, time_share=0.07)
             return network
 
         rates = [recipe.learning_rate * multiple for multiple in self.settings.baseline_rates]
         tried = {rate: trained(rate, final=False) for rate in rates}
-        rate = max(rates, key=lambda r: float(self.validate(tried[r]).mean().nan_to_num(-1e30)))
-        return trained(rate, final=True) if recipe.holdout else tried[rate]
+        scores = {rate: self.validate(tried[rate]).mean().nan_to_num(-1e30) for rate in rates}
+        self.lstm_rate = max(rates, key=lambda rate: float(scores[rate]))
+        return trained(self.lstm_rate, final=True) if recipe.holdout else tried[self.lstm_rate]
 
     def test(self, network: Network) -> dict[str, Any]:
         """Perplexity is for one step: a token, or all the keys at one time."""
@@ -223,12 +231,16 @@ class RecurrentNodes(System[Tree]):
             "test_perplexity": float(loss.exp()),
             "test_loss": float(loss),
             "units": layer.units,
-            "learning_rate": self.rates.get(network, self.config.finetune.learning_rate),
+            "learning_rate": self._rate(network),
             "node": str(layer.tree),
         }
 
     def preprocessing(self) -> dict[str, Any]:
         return {"unit": "pitches" if self.data.music else self.settings.unit}
+
+    def _rate(self, network: Network) -> float:
+        is_lstm = network.architecture.tree == LSTM
+        return self.lstm_rate if is_lstm else self.config.finetune.learning_rate
 
     def _losses(self, network: Network, stream: Stream) -> Tensor:
         return losses(network, stream, _values(network.architecture) // 4, self.config.trainer)

@@ -1,0 +1,74 @@
+"""Backprop NEAT on the toy tasks, and a population trained at once against one at a time."""
+
+import json
+import time
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import msgspec
+
+from cenas_pl.config import Config
+from cenas_pl.config.parser import parse_config
+from cenas_pl.pipeline import run_pipeline
+from cenas_pl.systems.backprop_neat import BackpropNeat
+from datamodules.points import TOYS
+from evolution.genomes.backprop_neat import Topology
+from evolution.space import Candidate
+
+from .resumable import arguments, clock_for, kept
+
+
+def evolved(config: Config) -> dict[str, Any]:
+    clock = clock_for(config)
+    start = clock()
+    result = json.loads((run_pipeline(config, time.monotonic()) / "result.json").read_bytes())
+    return {
+        "test_accuracy": result["model"]["test_accuracy"],
+        "connections": result["model"]["params"],
+        "logistic_regression": result["baseline"]["test_accuracy"],
+        "seconds": clock() - start,
+    }
+
+
+def batching(config: Config) -> dict[str, float]:
+    """Seconds to train and score the last generation of a finished run."""
+    lines = Path(str(config.out), "journal.jsonl").read_text().splitlines()
+    genomes = [json.loads(line)["genome"] for line in lines[-config.search.population :]]
+    candidates = [Candidate(msgspec.convert(genome, Topology)) for genome in genomes]
+    space, clock = BackpropNeat(config).space(), clock_for(config)
+    space.evaluate(candidates[:1])
+    start = clock()
+    space.evaluate(candidates)
+    middle = clock()
+    for candidate in candidates:
+        space.evaluate([candidate])
+    together, singly = middle - start, clock() - middle
+    return {"together": together, "one_at_a_time": singly, "ratio": singly / together}
+
+
+def main() -> None:
+    parser = arguments(__doc__, "backprop_neat", [*TOYS, "batching"], data=None)
+    parser.set_defaults(seeds=range(5))
+    given, options = parser.parse_known_args()
+
+    def run(task: str, seed: int) -> tuple[Config, dict[str, Any]]:
+        out = given.results / f"{task}-{seed}"
+        keys = [f"--target.data={task}", f"--seed={seed}", f"--out={out}", "--wandb.mode=disabled"]
+        config = parse_config(["--config=backprop_neat", *keys, *options])
+        return config, kept(out.with_suffix(".json"), partial(evolved, config))
+
+    figures = {}
+    for arm in given.arms:
+        if arm == "batching":
+            config, _ = run("spirals", given.seeds[0])
+            figures[arm] = kept(given.results / "batching.json", partial(batching, config))
+        else:
+            runs = [run(arm, seed)[1] for seed in given.seeds]
+            figures[arm] = {key: median(r[key] for r in runs) for key in runs[0]} | {"runs": runs}
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main()

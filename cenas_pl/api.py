@@ -40,16 +40,15 @@ def train(
     began = time.monotonic()
     from .config.parser import make_config
 
-    section = dict(source) if isinstance(source, Mapping) else {"model": source}
+    section: dict[str, Any] = dict(source) if isinstance(source, Mapping) else {"model": source}
     module = section.pop("model", None)
     inputs = {}
     if own := "torch" in sys.modules and isinstance(module, sys.modules["torch"].nn.Module):
         inputs = {key: section.pop(key) for key in ("mean", "std", "size") if key in section}
     elif module is not None:
         section["model"] = module
-    files = [os.fspath(config or ("demo" if data is None else "photos"))]
-    overrides = [sections, {"source": section}, {} if data is None else {"target.data": data}]
-    settings = make_config(files, *overrides)
+    files = [] if config is None else [os.fspath(config)]
+    settings = make_config(files, sections, {"source": section}, data=data)
 
     from .pipeline import run_pipeline
 

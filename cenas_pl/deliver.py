@@ -22,9 +22,7 @@ from .report import write_report
 from .run import Run
 from .systems.base import Finalist, System
 from .systems.images import ImageSystem, ImageTask
-from .training import infer
 
-STATISTICS_IMAGES = 4000
 CHECK_IMAGES = 16
 
 
@@ -75,13 +73,14 @@ def deliver(
 
 def _equip(folder: Path, network: ImageNetwork, system: ImageTask) -> bytes:
     """Write what predict, evaluate, export and add-class need, and return the ONNX file."""
-    train, classes = system.data.train, len(system.classes)
-    images = sample(train, max(STATISTICS_IMAGES, 2 * classes)).resized(network.size)
-    features, labels = infer(network, images, system.config.trainer, network.embed)
-    Statistics.of(features, labels, classes).write(folder)
+    train = system.data.train
+    Statistics.measure(network, train, system.config.trainer).write(folder)
     Origin.of(system.config, train.size, train.keys).write(folder)
 
-    exported, few = to_onnx(network, system.classes), sample(images, CHECK_IMAGES)
+    exported, few = (
+        to_onnx(network, system.classes),
+        sample(train, CHECK_IMAGES).resized(network.size),
+    )
     require_same(outputs(Session(exported), few), outputs(network.cpu(), few))
     write_atomically(folder / "model.onnx", exported)
     return exported

@@ -81,6 +81,7 @@ BOMB = "trainer:\n  a0: &a0 [x, x]\n" + "".join(
         ("minutes must be at least", "minutes: nan"),
         ("adamw or rmsprop", "source: {optimizer: sgd}"),
         ("search.population must be at least 1", "search: {population: 0}"),
+        ("is empty", "# nothing yet\n"),
         ("space after the colon", "seed:1"),
         ("both tabs and spaces", "budget:\n\tmacs: 1\n  params: 2"),
         ("line 1: not valid YAML", 'out: "C:\\Users"'),
@@ -121,6 +122,11 @@ def test_options_win_in_any_order():
         ["photos"],
         {"target": {"data": Path("[my] photos")}, "seed": np.int64(4), "budget.macs": 5_000_000},
     )
+
+
+def test_a_file_with_no_source_builds_on_photos(parse):
+    assert parse("seed: 4", "mine") == parse_config(["mine", "--seed=4"])
+    assert parse("system: amoebanet", "mine").name == "run"
 
 
 def test_what_a_sweep_agent_passes(parse):

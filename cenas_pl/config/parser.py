@@ -48,15 +48,23 @@ def find_config(name: str, including: Path | None = None) -> Path:
     raise UserError(f"no config file {name!r}; the bundled ones are {', '.join(bundled_names())}")
 
 
-def make_config(files: Sequence[str], *overrides: Mapping[str, Any]) -> Config:
-    """Overrides, nested or dotted, win over files, and later ones over earlier."""
-    values, opened = Values(), list[Path]()
-    for name in files:
-        for path, (key, value) in _settings(find_config(name), opened):
-            try:
-                values.set(key, value)
-            except UserError as error:
-                raise UserError(f"{path}: {error}") from None
+def make_config(files: Sequence[str], *overrides: Mapping[str, Any], data: object = None) -> Config:
+    """Overrides, nested or dotted, win over files, and later ones over earlier.
+
+    With `data`, files that choose no system or source of their own build on the photos config.
+    """
+    names = files or (["demo"] if data is None else [])
+    settings = [setting for name in names for setting in _settings(find_config(name), [])]
+    if data is not None:
+        if not {"system", "source.model", "source.data"} & {key for _, (key, _) in settings}:
+            settings[:0] = _settings(BUNDLED / "photos.yaml", [])
+        overrides = (*overrides, {"target.data": data})
+    values = Values()
+    for path, (key, value) in settings:
+        try:
+            values.set(key, value)
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from None
     for override in overrides:
         for key, value in flatten(override):
             values.set(key, value)
@@ -88,8 +96,7 @@ def parse_config(arguments: Sequence[str]) -> Config:
         raise UserError(f"a config goes after --config, as in --config {photos[0]}")
     if photos and any("target.data" in override for override in overrides):
         raise UserError(f"both {photos[0]} and --target.data name the data; give one")
-    data = [{"target.data": path} for path in photos]
-    return make_config(files or ["photos" if photos else "demo"], *data, *overrides)
+    return make_config(files, *overrides, data=photos[0] if photos else None)
 
 
 def _option_value(key: str, text: str) -> Any:
@@ -104,7 +111,9 @@ def _settings(path: Path, opened: list[Path]) -> Iterator[tuple[Path, Setting]]:
     opened.append(path)
     if len(opened) > MAX_FILES:
         raise UserError(f"{path}: {INCLUDE} goes in a circle, or over {MAX_FILES} files")
-    content = read_file(path) or {}
+    content = read_file(path)
+    if content == "":
+        raise UserError(f"{path} is empty; give it lines of `key: value`")
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold lines of `key: value`, with a space after the colon")
     names = content.pop(INCLUDE, [])
@@ -131,7 +140,8 @@ def _help() -> Parser:
         "--config", metavar="FILE", help=f"A YAML file, or one of {', '.join(bundled_names())}."
     )
     defaults = Config()
-    sections = {"": Config} | {f"{key}.": hint for key, hint in HINTS.items() if is_dataclass(hint)}
+    sections: dict[str, Any] = {"": Config}
+    sections |= {f"{key}.": hint for key, hint in HINTS.items() if is_dataclass(hint)}
     for prefix, section in sections.items():
         group = parser.add_argument_group(prefix[:-1], section.__doc__) if prefix else parser
         for owner in section.__mro__[:-1]:

@@ -1,35 +1,33 @@
 """A saved model gains a class from a few images, with no old images and no backpropagation."""
 
-import copy
 import os
 import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch import nn
 
 from datamodules.cache import pixel_key
 from datamodules.catalogue import MAX_NAME_LENGTH, class_name, match_classes
 from datamodules.images import Images
 from datamodules.reader import read_images
 
+from ..card import blaming
 from ..errors import UserError
 from ..files import write_atomically, write_json
 from ..model import Model, save_model
 from ..networks.base import ImageNetwork
+from ..networks.grown import output_rows, tapped, with_row
 from ..results import Skipped
 from .new_row import solve_row
 from .onnx_writer import to_onnx
 from .origin import Origin
 from .outputs import outputs
 from .runtime import onnx_latency_ms
-from .statistics import Statistics
+from .statistics import FILE, Statistics
 
 MAX_IMAGES = 1000
 
@@ -42,7 +40,7 @@ def add_class(model: Model, name: str, files: Sequence[Path], out: Path) -> list
     if match_classes([name], model.classes)[0] >= 0:
         raise UserError(f"{model.folder} already has the class {name!r}; choose another name")
     _require_new(out, model.folder)
-    old = Statistics.read(model.folder, len(model.classes), network.head.in_features)
+    old = Statistics.read(model.folder, network)
     origin = Origin.read(model.folder)
 
     files = [files[i] for i in np.unique(np.linspace(0, len(files) - 1, MAX_IMAGES).astype(int))]
@@ -53,11 +51,12 @@ def add_class(model: Model, name: str, files: Sequence[Path], out: Path) -> list
         raise UserError(f"no readable images ({skipped[0]})")
     images = Images.from_arrays(np.stack(list(readable.values())), [0] * len(readable))
 
-    grown, statistics = with_class(network, old, images)
+    with blaming(model.folder / FILE):
+        grown, statistics = with_class(network, old, images)
     classes = [*model.classes, name]
     exported = to_onnx(grown, classes)
-    figures = {"test_accuracy": None, "test_class_mean_accuracy": None, **grown.cost()}
-    figures |= {"input_size": grown.size, "latency_ms": onnx_latency_ms(exported)}
+    figures: dict[str, float | None] = dict.fromkeys(["test_accuracy", "test_class_mean_accuracy"])
+    figures |= {**grown.cost(), "input_size": grown.size, "latency_ms": onnx_latency_ms(exported)}
     with _appearing_whole(out) as folder:
         save_model(folder, grown, classes, model.preprocessing)
         write_atomically(folder / "model.onnx", exported)
@@ -78,20 +77,14 @@ def add_class(model: Model, name: str, files: Sequence[Path], out: Path) -> list
     return skipped
 
 
-@torch.no_grad()
 def with_class(
     network: ImageNetwork, old: Statistics, images: Images
 ) -> tuple[ImageNetwork, Statistics]:
     """A copy of the network with one more output, for the class that the images show."""
-    features = outputs(lambda x: network.embed(x.to(network.device)), images)
-    grown = copy.deepcopy(network).cpu()
-    head = grown.head
-    row, bias = solve_row(features, old, head.weight, head.bias)
-    head.weight = nn.Parameter(torch.cat([head.weight, row[None]]))
-    head.bias = nn.Parameter(torch.cat([head.bias, bias[None]]))
-    head.out_features += 1
-    grown.architecture = replace(network.architecture, classes=head.out_features)
-    return grown, old.with_class(features)
+    features = outputs(lambda x: tapped(network, old.taps, x.to(network.device)), images)
+    rows, biases = output_rows(network, features.shape[1]), network.head.bias
+    row, bias = solve_row(features, old, rows.detach().cpu(), biases.detach().cpu())
+    return with_row(network, old.taps, row, bias), old.with_class(features)
 
 
 def _require_new(out: Path, original: Path) -> None:

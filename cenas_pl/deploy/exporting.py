@@ -128,7 +128,7 @@ def _sample_photos(size: int) -> Images:
     tiles = [
         tile for photo in photos for row in np.array_split(photo, 2) for tile in np.split(row, 4, 1)
     ]
-    pixels = np.stack([fit(Image.fromarray(tile), size) for tile in tiles])
+    pixels = np.stack([np.asarray(fit(Image.fromarray(tile), size)) for tile in tiles])
     return Images.from_arrays(pixels, [0] * len(pixels))
 
 
@@ -137,9 +137,8 @@ def _to_int8(content: bytes, found: _Data, size: int) -> bytes:
 
     if found.train is None:
         raise UserError("int8 is calibrated on the run's images, which were not found; give --data")
-    content, spared = to_int8(content, sample(found.train, CALIBRATION_IMAGES).resized(size))
-    if spared:
-        found.notes.append(f"The first {spared} layers stay in float, as int8 changed the outputs.")
+    content, notes = to_int8(content, sample(found.train, CALIBRATION_IMAGES).resized(size))
+    found.notes.extend(notes)
     return content
 
 

@@ -17,6 +17,7 @@ from datamodules.reader import RESIZE_RULE
 
 from ..networks.base import ImageNetwork
 from ..networks.graph import INPUT, GraphNetwork, Unit
+from ..networks.grown import GrownNetwork, output_rows
 from .runtime import sealed
 
 OPSET, IR_VERSION = 17, 8
@@ -66,7 +67,12 @@ def _written(network: GraphNetwork) -> onnx.ModelProto:
     for layer in graph.layers:
         x = writer.unit(network.units[layer.name], [outputs[name] for name in layer.inputs])
         outputs[layer.name] = x = writer.activate(x, layer.activation)
-    writer.op("Gemm", writer.op("Flatten", x), network.head.weight, network.head.bias, transB=1)
+    rows: Tensor = network.head.weight
+    if isinstance(network, GrownNetwork):
+        taps = [outputs[graph.layers[tap].name] for tap in network.architecture.taps]
+        x = writer.op("Concat", x, *(writer.op("GlobalAveragePool", tap) for tap in taps), axis=1)
+        rows = output_rows(network, network.head.in_features + network.side.in_features)
+    writer.op("Gemm", writer.op("Flatten", x), rows, network.head.bias, transB=1)
     writer.nodes[-1].output[0] = "logits"
 
     def port(name: str, *shape: int) -> list[onnx.ValueInfoProto]:

@@ -26,7 +26,7 @@ ort.disable_telemetry_events()
 class Session:
     """Maps float32 images [count, 3, size, size] in 0..1 to logits."""
 
-    def __init__(self, model: bytes, threads: int = 0) -> None:
+    def __init__(self, model: bytes, threads: int = 0, trusted: bool = True) -> None:
         _limit_memory()
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
@@ -38,7 +38,8 @@ class Session:
             model,
             options,
             ["CPUExecutionProvider"],
-            disabled_optimizers=["ConstantFolding"],  # It allocates outside the limit.
+            # Folding allocates outside the limit.
+            disabled_optimizers=[] if trusted else ["ConstantFolding"],
         )
         self.size: int = self.session.get_inputs()[0].shape[-1]
         metadata = self.session.get_modelmeta().custom_metadata_map
@@ -49,7 +50,7 @@ class Session:
         """A file that may be damaged or a stranger's."""
         with reading(path, MAX_MODEL_BYTES) as content:
             _vet(onnx.load_model_from_string(content))
-            session = cls(content)
+            session = cls(content, trusted=False)
             if not 1 <= session.size <= MAX_INPUT_SIZE:
                 raise ValueError(f"the input size must be from 1 to {MAX_INPUT_SIZE}")
             named = all(isinstance(name, str) for name in session.classes)

@@ -1,17 +1,25 @@
 """features.safetensors: each class as a Gaussian over the features, which stands in for images."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from datamodules.images import Images
+
 from ..card import MAX_MODEL_BYTES, reading
 from ..files import write_atomically
+from ..networks.base import ImageNetwork
+from ..networks.grown import tapped, taps_of
+from .outputs import sample
 
 FILE = "features.safetensors"
+IMAGES = 4000
 
 
 @dataclass(frozen=True)
@@ -20,28 +28,44 @@ class Statistics:
     """[classes, features]"""
     covariance: Tensor
     """[features, features], about the class means and shared by all classes."""
+    taps: tuple[int, ...] = ()
+    """The earlier layers that are among the features."""
 
     @classmethod
-    def of(cls, features: Tensor, labels: Tensor, classes: int) -> Self:
+    def of(cls, features: Tensor, labels: Tensor, classes: int, taps: tuple[int, ...] = ()) -> Self:
         sums = features.new_zeros(classes, features.shape[1]).index_add_(0, labels, features)
         means = sums / labels.bincount(minlength=classes).clamp(min=1)[:, None]
         centred = features - means[labels]
-        return cls(means, centred.T @ centred / max(1, len(features) - classes))
+        return cls(means, centred.T @ centred / max(1, len(features) - classes), taps)
 
     @classmethod
-    def read(cls, folder: Path, classes: int, features: int) -> Self:
+    def measure(cls, network: ImageNetwork, train: Images, trainer: Mapping[str, Any]) -> Self:
+        from ..training import infer  # Lightning takes seconds to import, and add-class needs none.
+
+        classes, taps = network.head.out_features, taps_of(network)
+        images = sample(train, max(IMAGES, 2 * classes)).resized(network.size)
+        features, labels = infer(network, images, trainer, partial(tapped, network, taps))
+        return cls.of(features, labels, classes, taps)
+
+    @classmethod
+    @torch.no_grad()
+    def read(cls, folder: Path, network: ImageNetwork) -> Self:
         with reading(folder / FILE, MAX_MODEL_BYTES) as content:
             tensors = safetensors.torch.load(content)
             means, covariance = tensors["means"].float(), tensors["covariance"].float()
-            if (means.shape, covariance.shape) != ((classes, features), (features, features)):
+            taps = tuple(tensors["taps"].long().tolist())
+            width = tapped(network, taps, network.example().to(network.device)).shape[1]
+            shapes = (network.head.out_features, width), (width, width)
+            if (means.shape, covariance.shape) != shapes:
                 raise ValueError("it belongs to another model")
             if not (means.isfinite().all() and covariance.isfinite().all()):
                 raise ValueError("its values are not finite")
-        return cls(means, covariance)
+        return cls(means, covariance, taps)
 
     def write(self, folder: Path) -> None:
-        tensors = {name: tensor.contiguous() for name, tensor in vars(self).items()}
-        write_atomically(folder / FILE, safetensors.torch.save(tensors))
+        tensors = vars(self) | {"taps": torch.tensor(self.taps, dtype=torch.long)}
+        content = safetensors.torch.save({k: v.contiguous() for k, v in tensors.items()})
+        write_atomically(folder / FILE, content)
 
     def with_class(self, features: Tensor) -> Self:
-        return type(self)(torch.cat([self.means, features.mean(0, keepdim=True)]), self.covariance)
+        return replace(self, means=torch.cat([self.means, features.mean(0, keepdim=True)]))

@@ -66,3 +66,19 @@ def test_statistics_are_those_of_a_linear_discriminant():
     reference = LinearDiscriminantAnalysis(solver="lsqr").fit(features, labels)
     assert ours.means.numpy() == pytest.approx(reference.means_)
     assert ours.covariance.numpy() == pytest.approx(reference.covariance_, rel=0.02)
+
+
+def test_a_network_that_is_not_a_graph_gains_a_class(photos, write_digits, tmp_path):
+    run = cenas_pl.train(
+        photos,
+        config="amoebanet",
+        out=tmp_path / "run",
+        target={"size": 8},
+        search={"population": 2, "evaluations": 2, "options": {}},
+        amoebanet={"epochs": 0, "size": 8, "final_repeats": 1, "final_width": 8},
+        finetune={"epochs": 0, "finalists": 1, "baseline": False},
+    )
+    few = write_digits(tmp_path / "few", 4, 0, 5)
+    model = cenas_pl.load(cenas_pl.add_class(run, "four", few, out=tmp_path / "new"))
+    assert model(model.read(few.iterdir())).shape == (5, 4)
+    assert cenas_pl.export(model).max_difference < 1e-4

@@ -6,11 +6,16 @@ from dataclasses import replace
 from .run import Run
 from .systems.base import Finalist, System
 
+FRONT_SHARE = 0.5
+"""The members of a front train for this share of the epochs."""
+
 
 def finetune(system: System, run: Run, finalists: list[Finalist]) -> list[Finalist]:
     """The finalists worth keeping, the one to deliver first."""
     settings = run.config.finetune
     rounds = _rounds(len(finalists), settings.keep, settings.trial)
+    if system.wants_front and len(finalists) > 1:
+        rounds = [(len(finalists), FRONT_SHARE, len(finalists))]
     retrain = len(finalists) == 1 or settings.holdout > 0
     work = sum(entrants * share for entrants, share, _ in rounds) + retrain
 

@@ -217,3 +217,11 @@ class Config:
     def __post_init__(self) -> None:
         within(self, 0, 2**32 - 1, "seed")
         at_least(self, 0.01, "minutes")
+        if self.wants_front and self.search.objectives == ["fitness"]:
+            self.search.objectives = ["fitness", "min:macs"]
+
+    @property
+    def wants_front(self) -> bool:
+        """With no budget, the default method trains a front of sizes and picks from it."""
+        solved = self.system == "cenas" and self.expansion.alphas == "solved"
+        return solved and not self.budget.limits

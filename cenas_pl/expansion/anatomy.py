@@ -89,6 +89,16 @@ class Anatomy:
         writer = self.graph.layers[self.skeleton.places[group]]
         return group in self.plain and writer.activation in ("relu", "relu6")
 
+    def depth(self, genome: Genome) -> float:
+        """The genome's convolutions over maps, as a share of the source's."""
+
+        def count(graph: Graph) -> int:
+            sides = graph.sides()
+            return sum(x.weighted and sides[x.inputs[0]] > 1 for x in graph.layers)
+
+        at_our_size = replace(genome, size=self.graph.size)
+        return count(self.plan(at_our_size, 1)[0]) / count(self.graph)
+
     def plan(self, genome: Genome, classes: int) -> tuple[Graph, dict[str, int]]:
         """The genome's graph, and for each layer the index in `genome.parts` that sets its width."""
         widths = [part.width for part in genome.parts] + [3]

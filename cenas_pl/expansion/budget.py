@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
+
+import msgspec
 
 from evolution.genomes.expansion import Filters, Genome
 from evolution.genomes.expansion_operators import WIDTH_STEP
@@ -9,6 +12,7 @@ from evolution.space import Metrics
 
 from ..config import Budget
 from ..errors import UserError
+from ..files import write_json
 from ..latency import latency_ms
 from ..networks.graph import GraphNetwork
 from .anatomy import Anatomy
@@ -64,9 +68,22 @@ class Fitter:
             limits["macs"] = min(timed, limits.get("macs", timed))
         return limits
 
-    def time_sources(self) -> None:
-        """Turn the latency limit into MACs, by timing a few scalings at each size."""
+    def fits(self, genome: Genome) -> bool:
+        cost = self.costs[genome.source].of(genome)
+        return all(cost[name] <= limit for name, limit in self.limits(genome).items())
+
+    def uncut(self) -> list[Genome]:
+        """Each source at each size, the fewest MACs first."""
+        skeletons = [costs.anatomy.skeleton for costs in self.costs.values()]
+        genomes = [skeleton.whole(size) for skeleton in skeletons for size in skeleton.sizes]
+        return sorted(genomes, key=lambda genome: self.costs[genome.source].of(genome)["macs"])
+
+    def time_sources(self, memo: Path) -> None:
+        """Turn the latency limit into MACs by timing a few scalings, once for a run."""
         if self.budget.latency_ms is None:
+            return
+        if memo.exists():
+            self.timed_macs = msgspec.json.decode(memo.read_bytes(), type=dict[str, float])
             return
         for name, costs in self.costs.items():
             for size in costs.anatomy.skeleton.sizes:
@@ -81,6 +98,7 @@ class Fitter:
                     if room >= 1:
                         break
                 self.timed_macs[f"{name} {size}"] = macs
+        write_json(memo, self.timed_macs)
 
     def fit(self, genome: Genome) -> Genome:
         """Scale widths to fill the budget. Where that is not enough, shrink the input."""

@@ -2,19 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from random import Random
 
 import torch
 
 from datamodules.images import Images
+from evolution.engine import Outcome
 from evolution.genomes.expansion import Filter, Filters, Genome
 from evolution.genomes.expansion_operators import PaperOperators
-from evolution.space import Candidate, Metrics
+from evolution.space import Candidate, Metrics, Record
 
+from ..config import Config
 from ..networks.graph import GraphNetwork
 from ..training import accuracies
-from ..training.devices import TrainerOptions
 from ..training.scoring import batch_size
 from .budget import Fitter
 from .express import Source, express
@@ -23,10 +23,9 @@ from .space import ExpansionSpace
 
 class EvolvedSpace(ExpansionSpace):
     def __init__(
-        self, sources: Mapping[str, Source], fitter: Fitter, trainer: TrainerOptions, probe: Images
+        self, config: Config, sources: Mapping[str, Source], fitter: Fitter, probe: Images
     ) -> None:
-        super().__init__(sources, fitter, trainer)
-        self.probe = probe
+        super().__init__(config, sources, fitter, probe)
         operators = PaperOperators(self.skeletons)
         self.mutations, self.crossovers = operators.mutations(), operators.crossovers()
 
@@ -46,12 +45,14 @@ class EvolvedSpace(ExpansionSpace):
     def sample(self, rng: Random) -> Genome:
         return rng.choice(list(self.mutations.values()))(rng.choice(self.seeds()), rng)
 
-    @cached_property
-    def images(self) -> Images:
-        return self.probe.to(self.device)
+    def finalists(self, outcome: Outcome, count: int) -> Sequence[Record[Genome]]:
+        return outcome.population[:count]
 
-    def network(self, genome: Genome) -> GraphNetwork:
+    def network(self, genome: Genome, weights: bytes | None = None) -> GraphNetwork:
         return express(self.on_device[genome.source], genome)[0]
+
+    def plain(self, uncut: Genome) -> GraphNetwork:
+        return self.network(uncut)
 
     def score(self, candidate: Candidate[Genome]) -> Metrics:
         network = self.network(candidate.genome)

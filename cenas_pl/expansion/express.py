@@ -5,6 +5,7 @@ source on those that reach it now. Layers are solved in order, so each mends the
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -32,6 +33,8 @@ class Source:
     anatomy: Anatomy
     mapping: Tensor
     """[target classes, source classes]: the paper's alphas for the head."""
+    losses: Sequence[Tensor] = ()
+    """Where filters are sorted: for each group, what a cut at each width is expected to lose."""
 
 
 class Reference:
@@ -130,7 +133,7 @@ def express(
         elif layer.activation == "relu":
             part = part_of[layer.name]
             available = anatomy.skeleton.available(genome, part)
-            slots = _start_as_identity(unit, genome.parts[part], available, outputs.get(first))
+            slots = _start_as_identity(unit, genome.parts[part], available)
             read = channels[first].slots
             channels[layer.name] = _Channels(
                 channels[first].group, tuple(read[slot % len(read)] for slot in slots)
@@ -204,9 +207,7 @@ def _regress(x: Tensor, y: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
     return alphas, y.mean(0) - mean @ alphas
 
 
-def _start_as_identity(
-    unit: Unit, filters: Filters, available: int, x: Tensor | None
-) -> tuple[int, ...]:
+def _start_as_identity(unit: Unit, filters: Filters, available: int) -> tuple[int, ...]:
     assert unit.conv
     kernels = unit.conv.weight
     reads, middle = kernels.shape[1], kernels.shape[2] // 2
@@ -217,14 +218,7 @@ def _start_as_identity(
     if unit.conv.bias is not None:
         unit.conv.bias.zero_()
     if unit.norm:
-        # The norm undoes itself, on batch statistics as well as on its running ones.
-        assert unit.norm.running_mean is not None and unit.norm.running_var is not None
-        if x is not None:
-            variance, mean = torch.var_mean(sample_rows(x) @ kernels.sum((2, 3)).T, 0)
-            unit.norm.running_mean.copy_(mean)
-            unit.norm.running_var.copy_(variance)
-        unit.norm.bias.copy_(unit.norm.running_mean)
-        unit.norm.weight.copy_((unit.norm.running_var + unit.norm.eps).sqrt())
+        unit.norm.weight.fill_((1 + unit.norm.eps) ** 0.5)
     return slots
 
 

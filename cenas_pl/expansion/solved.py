@@ -1,116 +1,138 @@
 """The default search space: alphas are solved, and fitness comes from held-out predictions."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, lru_cache
 from random import Random
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from datamodules.images import Images
+from evolution.engine import Outcome
 from evolution.genomes.expansion import Genome
 from evolution.genomes.expansion_operators import ShapeOperators
-from evolution.space import Candidate, Metrics
+from evolution.space import Candidate, Metrics, Record
 
-from ..config import Recipe
+from ..config import Config
 from ..networks.graph import GraphNetwork
 from ..training import accuracies
 from ..training.augment import Augmented
-from ..training.devices import TrainerOptions, autocast
+from ..training.devices import autocast
 from ..training.scoring import balanced, batch_size
 from .budget import Fitter
 from .express import Reference, Source, express
 from .head import solve_head
+from .norms import rebase_norms
 from .space import ExpansionSpace
 
-REPAIR_VIEWS = 96
-FINAL_REPAIR_VIEWS = 384
+SCORING_VIEWS = 96
+FINALIST_VIEWS = 256
 FEW = 128
 """With fewer images than this, both halves take a turn at being held out."""
+DEPTH_WEIGHT = 0.5
+FRONT_SPAN = 16
+"""A front's finalists reach down to this many times fewer MACs than the fittest has."""
 
 
 class SolvedSpace(ExpansionSpace):
     def __init__(
-        self,
-        sources: Mapping[str, Source],
-        fitter: Fitter,
-        trainer: TrainerOptions,
-        probe: Images,
-        losses: Mapping[str, Sequence[Tensor]],
-        recipe: Recipe,
+        self, config: Config, sources: Mapping[str, Source], fitter: Fitter, probe: Images
     ) -> None:
-        super().__init__(sources, fitter, trainer)
-        self.probe, self.losses, self.recipe = probe, losses, recipe
-        operators = ShapeOperators(self.skeletons)
-        self.mutations, self.crossovers = operators.mutations(), operators.crossovers()
-        self.operators = operators
-        count = len(probe)
-        first, rest = torch.arange(count).tensor_split([min(count // 2, REPAIR_VIEWS)])
-        self.folds = [(first, rest), (rest, first)] if count < FEW else [(first, rest)]
+        super().__init__(config, sources, fitter, probe)
+        self.operators = ShapeOperators(self.skeletons)
+        self.mutations, self.crossovers = self.operators.mutations(), self.operators.crossovers()
+        first, rest = torch.arange(len(probe)).tensor_split([min(len(probe) // 2, SCORING_VIEWS)])
+        self.folds = [(first, rest), (rest, first)] if len(probe) < FEW else [(first, rest)]
 
     def seeds(self) -> Sequence[Genome]:
-        """Each source at each size: whole where that fits, and else trimmed where it hurts least."""
+        """Each source at each size: whole where that fits, else trimmed where it hurts least."""
         seeds = []
-        for name, skeleton in self.skeletons.items():
-            for size in skeleton.sizes:
-                whole = skeleton.whole(size)
-                seeds.append(
-                    self.fitter.costs[name].trim(
-                        whole, self.fitter.limits(whole), self.losses[name]
-                    )
-                )
+        for whole in self.fitter.uncut():
+            costs, losses = self.fitter.costs[whole.source], self.sources[whole.source].losses
+            seeds.append(costs.trim(whole, self.fitter.limits(whole), losses))
+            if self.config.wants_front:
+                seeds.append(costs.trim(whole, {"macs": costs.of(whole)["macs"] / 2}, losses))
         return seeds
 
     def sample(self, rng: Random) -> Genome:
         return self.operators.sample(rng)
 
-    @cached_property
-    def images(self) -> Images:
-        return self.probe.to(self.device)
-
-    def reference(self, name: str, size: int, indices: Tensor, views: int) -> Reference:
-        """From randomly moved copies of some of the images."""
+    def views(self, size: int, indices: Tensor, count: int) -> Tensor:
+        """Randomly moved copies of some of the images, the same at every call."""
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(0)
-            moved = Augmented(self.images.resized(size), self.recipe)
-            x, _ = moved.take(indices[torch.arange(views) % len(indices)])
-        return Reference(self.on_device[name].network, x)
+            moved = Augmented(self.images.resized(size), self.config.finetune)
+            return moved.take(indices[torch.arange(count) % len(indices)])[0]
 
     @cached_property
-    def fold_references(self) -> Callable[[str, int], list[Reference]]:
+    def references(self) -> Callable[[str, int], list[Reference]]:
+        """For a source and a size, one for each fold."""
+
         def references(name: str, size: int) -> list[Reference]:
-            return [self.reference(name, size, fitted, REPAIR_VIEWS) for fitted, _ in self.folds]
+            network = self.on_device[name].network
+            return [Reference(network, self.views(size, i, SCORING_VIEWS)) for i, _ in self.folds]
 
         return lru_cache(maxsize=8 // len(self.folds))(references)
-
-    def network(self, genome: Genome) -> GraphNetwork:
-        everything = torch.arange(len(self.probe))
-        reference = self.reference(genome.source, genome.size, everything, FINAL_REPAIR_VIEWS)
-        network, _ = express(self.on_device[genome.source], genome, reference)
-        network.clear_head()
-        return network
 
     def held_out(self, genome: Genome) -> tuple[Tensor, Tensor]:
         """Logits for images that neither the repair nor the head was solved on, and labels."""
         images = self.images.resized(genome.size)
         step, features = batch_size(images, self.device), []
-        references = self.fold_references(genome.source, genome.size)
+        references = self.references(genome.source, genome.size)
         for (_, held), reference in zip(self.folds, references, strict=True):
             network, _ = express(self.on_device[genome.source], genome, reference)
             with autocast(self.device, network, wanted=self.device.type == "cpu"):
                 features += [network.embed(images.take(i)[0]).float() for i in held.split(step)]
-        labels = images.labels[torch.cat([held for _, held in self.folds])].to(self.device)
-        ridge = solve_head(
-            torch.cat(features), labels, network.head.out_features, network.head.weight
-        )
-        return ridge.held_out.cpu(), labels.cpu()
+        labels = images.labels[torch.cat([held for _, held in self.folds])]
+        head = network.head
+        ridge = solve_head(torch.cat(features), labels.to(self.device), len(head.bias), head.weight)
+        return ridge.held_out.cpu(), labels
 
     def score(self, candidate: Candidate[Genome]) -> Metrics:
-        logits, labels = self.held_out(candidate.genome)
+        """Per-class accuracy, smoothed by the loss where images are few, less a charge for lost
+        depth: a shallow cut looks good untrained, but training mends only the loss of width."""
+        genome = candidate.genome
+        logits, labels = self.held_out(genome)
         accuracy = accuracies(logits, labels)[1]
         loss = (F.cross_entropy(logits, labels, reduction="none") * balanced(labels)).mean()
         smoothing = 1 / (1 + len(labels) / 1000)
+        depth = self.sources[genome.source].anatomy.depth(genome)
         fitness = (1 - smoothing) * accuracy + smoothing * float(torch.exp(-loss))
-        return {"fitness": fitness, "accuracy": accuracy}
+        fitness -= DEPTH_WEIGHT * max(0.0, 1 - depth)
+        return {"fitness": fitness, "accuracy": accuracy, "depth": depth}
+
+    def finalists(self, outcome: Outcome, count: int) -> Sequence[Record[Genome]]:
+        """Unlike one another, since only training shows what a shape is worth."""
+        if self.config.wants_front:
+            most = outcome.front[0].metrics["macs"]
+            limits = np.geomspace(most, most / FRONT_SPAN, count) + 0.5
+            firsts = ([r for r in outcome.front if r.metrics["macs"] <= m][:1] for m in limits)
+            return list({record.id: record for first in firsts for record in first}.values())
+        seeds = [record for record in outcome.best if record.operator == "seed"]
+        shapes: dict[tuple, Record[Genome]] = {}
+        for record in outcome.best:
+            genome = record.genome
+            shapes.setdefault((genome.source, genome.size, record.metrics["depth"]), record)
+        order = [outcome.best[0], *seeds[:1], *shapes.values(), *outcome.best]
+        return list({record.id: record for record in order}.values())[:count]
+
+    def network(self, genome: Genome, weights: bytes | None = None) -> GraphNetwork:
+        source = self.on_device[genome.source]
+        views = self.views(genome.size, torch.arange(len(self.probe)), FINALIST_VIEWS)
+        network, _ = express(source, genome, Reference(source.network, views))
+        if self.config.finetune.epochs:
+            rebase_norms(network, views)
+            network.clear_head()
+            return network
+        with torch.no_grad():
+            images = self.images.resized(genome.size)
+            batches = images.batches(batch_size(images, self.device))
+            features, head = torch.cat([network.embed(x) for x, _ in batches]), network.head
+            ridge = solve_head(features, images.labels.to(self.device), len(head.bias), head.weight)
+        head.load_state_dict({"weight": ridge.weight, "bias": ridge.bias})
+        return network
+
+    def plain(self, uncut: Genome) -> GraphNetwork:
+        return self.network(uncut)

@@ -1,7 +1,7 @@
 """What the paper's search space and the default one share."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
@@ -11,11 +11,14 @@ import numpy as np
 import torch
 from torch import nn
 
+from datamodules.images import Images
+from evolution.engine import Outcome
 from evolution.genomes.expansion import Genome
-from evolution.space import Candidate, Evaluation, Metrics, Space
+from evolution.space import Candidate, Evaluation, Metrics, Record, Space
 
+from ..config import Config
 from ..networks.graph import GraphNetwork
-from ..training.devices import TrainerOptions, device_of
+from ..training.devices import device_of
 from ..training.scoring import Scorer
 from .budget import Fitter
 from .express import Source
@@ -27,9 +30,9 @@ class ExpansionSpace(Space[Genome]):
     genome_type = Genome
 
     def __init__(
-        self, sources: Mapping[str, Source], fitter: Fitter, trainer: TrainerOptions
+        self, config: Config, sources: Mapping[str, Source], fitter: Fitter, probe: Images
     ) -> None:
-        self.sources, self.fitter, self.trainer = sources, fitter, trainer
+        self.config, self.sources, self.fitter, self.probe = config, sources, fitter, probe
         self.skeletons = {name: source.anatomy.skeleton for name, source in sources.items()}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -41,7 +44,7 @@ class ExpansionSpace(Space[Genome]):
 
     @cached_property
     def device(self) -> torch.device:
-        return device_of(self.trainer)
+        return device_of(self.config.trainer)
 
     @cached_property
     def on_device(self) -> dict[str, Source]:
@@ -54,6 +57,10 @@ class ExpansionSpace(Space[Genome]):
             for name, source in self.sources.items()
         }
 
+    @cached_property
+    def images(self) -> Images:
+        return self.probe.to(self.device)
+
     def repair(self, genome: Genome) -> Genome:
         return self.fitter.fit(genome)
 
@@ -62,8 +69,15 @@ class ExpansionSpace(Space[Genome]):
         """`fitness`, and whatever else is worth journalling."""
 
     @abstractmethod
-    def network(self, genome: Genome) -> GraphNetwork:
-        """The genome as a finalist."""
+    def finalists(self, outcome: Outcome, count: int) -> Sequence[Record[Genome]]: ...
+
+    @abstractmethod
+    def network(self, genome: Genome, weights: bytes | None = None) -> GraphNetwork:
+        """The genome as a finalist, ready for fine-tuning."""
+
+    @abstractmethod
+    def plain(self, uncut: Genome) -> GraphNetwork:
+        """An uncut source, ready for fine-tuning."""
 
     def evaluate(self, candidates: Sequence[Candidate[Genome]]) -> list[Evaluation]:
         def evaluation(place: int) -> Evaluation:
@@ -74,8 +88,8 @@ class ExpansionSpace(Space[Genome]):
                 metrics = {"fitness": torch.nan}
             return Evaluation(self.fitter.with_costs(candidate.genome, metrics))
 
-        places: Callable[[Any], range] = lambda _: range(len(candidates))  # noqa: E731
-        return Scorer(nn.Identity(), evaluation, places).run(self.trainer)
+        scorer = Scorer(nn.Identity(), evaluation, lambda _: range(len(candidates)))
+        return scorer.run(self.config.trainer)
 
     def features(self, genome: Genome) -> Sequence[float]:  # type: ignore[override]
         """The source, size and depth, and how much of each stretch of the source is kept."""

@@ -44,6 +44,9 @@ class System(ABC, Generic[G]):
     notes: Sequence[str] = ()
     """What the user must be told about the data."""
 
+    wants_front: bool = False
+    """Whether all finalists are trained and reported, in place of successive halving."""
+
     def __init__(self, config: Config) -> None:
         self.config = config
 

@@ -60,10 +60,9 @@ class Views(Examples):
         return self.where(~hidden[self.pairs].any(1))
 
 
-def draw_views(
-    images: Images, count: int, classes: int, settings: Distill, recipe: Recipe
-) -> Views:
+def draw_views(images: Images, classes: int, settings: Distill, recipe: Recipe) -> Views:
     """With true labels as targets: none for an `UNLABELLED` image, and a blend's in proportion."""
+    count = settings.views
     known, unknown = ((images.labels != UNLABELLED) == flag for flag in (True, False))
     replayed = round(count * settings.replay) if unknown.any() else 0
     first = torch.cat([_evenly(known, count - replayed), _evenly(unknown, replayed)])

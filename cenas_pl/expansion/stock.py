@@ -1,0 +1,89 @@
+"""The sources of one run: opened at once, trained if need be, then introduced to the target."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from datamodules.classification import ImageDataModule
+from datamodules.images import Images
+
+from ..config import Config
+from ..files import digest
+from ..run import Run
+from ..training import Job, infer
+from ..training.augment import Augmented
+from ..training.devices import device_of
+from .anatomy import Anatomy
+from .builtin import BUILT_IN
+from .express import Source
+from .head import class_mapping
+from .ordering import sort_filters
+from .sources import fingerprint, open_trained, untrained
+
+ORDERING_IMAGES = 256
+SOURCE_TIME_SHARE = 0.35
+
+
+def source_names(config: Config) -> list[str]:
+    model = config.source.model
+    return [model] if isinstance(model, str) else model
+
+
+class Stock:
+    """`data` is what the built-in sources learn from, at the size that they will have."""
+
+    def __init__(self, config: Config, data: ImageDataModule | None, size: int) -> None:
+        self.config, self.data = config, data
+        self.origins = {
+            name: untrained(name, data.classes, size, config.seed)
+            if data and name in BUILT_IN
+            else open_trained(name)
+            for name in source_names(config)
+        }
+        sizes = sorted(set(config.expansion.sizes)) or [size]
+        self.anatomies = {
+            name: Anatomy(name, origin.network.architecture, sizes)
+            for name, origin in self.origins.items()
+        }
+        trained = [origin for name, origin in self.origins.items() if name not in BUILT_IN]
+        self.fingerprint = digest(
+            data and data.fingerprint, [fingerprint(origin.network) for origin in trained]
+        )
+
+    def cached_at(self, name: str) -> Path:
+        config, graph = self.config, self.origins[name].network.architecture
+        recipe = asdict(replace(config.source, model=name, data=None))
+        key = digest(
+            recipe, graph, self.data and self.data.fingerprint, config.seed, config.minutes
+        )
+        return Path(config.cache_dir).expanduser() / "sources" / f"{name}-{key}.safetensors"
+
+    def train(self, run: Run) -> None:
+        """Or take them from the cache, which another run may be filling at this moment."""
+        names, recipe = [name for name in self.origins if name in BUILT_IN], self.config.source
+        for name in names:
+            assert self.data
+            path, images = self.cached_at(name), Augmented(self.data.train, recipe)
+            job = Job(self.origins[name].network, images, recipe, self.config.seed, checkpoint=path)
+            title = "source" if len(names) == 1 else f"source-{name}"
+            with FileLock(path.with_suffix(".lock")):
+                run.fit({title: job}, SOURCE_TIME_SHARE / len(names))
+
+    def introduce(self, name: str, probe: Images, classes: int, sort: bool) -> Source:
+        """Map the target's classes onto the source's, and if asked sort its filters for them."""
+        network, anatomy = self.origins[name].network, self.anatomies[name]
+        sizes, trainer = anatomy.skeleton.sizes, self.config.trainer
+        features, labels = infer(network, probe.resized(sizes[-1]), trainer, network.embed)
+        with torch.no_grad():
+            mapping = class_mapping(network.head(features), labels, classes)
+        losses: list[Tensor] = []
+        if sort:
+            device = device_of(trainer)
+            means = torch.stack([features[labels == label].mean(0) for label in labels.unique()])
+            few = probe.subset(range(min(len(probe), ORDERING_IMAGES)))
+            images, _ = few.resized(sizes[len(sizes) // 2]).take(torch.arange(len(few)))
+            losses = sort_filters(network.to(device), anatomy, images.to(device), means.to(device))
+        return Source(network.cpu(), anatomy, mapping, losses)

@@ -102,14 +102,15 @@ class Budget:
 class Expansion:
     """The conceptual-expansion search space."""
 
-    alphas: Literal["solved", "evolved", "scratch"] = "solved"
-    """`solved` by least squares, `evolved` as in the paper, or `scratch` for no source weights."""
+    alphas: Literal["solved", "evolved", "inherited", "scratch"] = "solved"
+    """`solved` by least squares or `evolved` as in the paper. Its NAS baselines have no alphas:
+    their weights are `inherited` from the source and the parents, or start from `scratch`."""
     sizes: list[int] = field(default_factory=list)
     """Input sizes to choose from; by default the target's own."""
     images: int | None = 1000
     """How many images score a candidate; null for the whole training set."""
     candidate_epochs: float = 0
-    """Train each candidate this long before scoring it, as the paper's NAS baselines do."""
+    """With `inherited` or `scratch`, each candidate is trained this long before it is scored."""
 
     def __post_init__(self) -> None:
         at_least(self, 0, "candidate_epochs")

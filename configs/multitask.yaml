@@ -3,7 +3,6 @@ name: multitask
 system: multitask
 target:
   data: [digits, fonts]
-  per_class: 20
 search:
   algorithm: challenge
   offspring: 1

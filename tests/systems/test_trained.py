@@ -1,0 +1,168 @@
+"""What amoebanet, codeepneat and multitask have in common, and a whole run of each."""
+
+import json
+import math
+import pickle
+from random import Random
+
+import pytest
+import safetensors.torch
+import torch
+
+import cenas_pl
+from cenas_pl.config.parser import make_config
+from cenas_pl.errors import UserError
+from cenas_pl.pipeline import open_system
+from cenas_pl.systems import trained
+from evolution.engine import search
+from evolution.settings import SearchSettings
+from evolution.space import Candidate, Evaluation
+
+SYSTEMS = ["amoebanet", "codeepneat", "multitask"]
+
+
+@pytest.fixture
+def keys(photos):
+    def keys(system, **more):
+        own = {"epochs": 1, "inherited_epochs": 0.5, "images": 32, "size": 8, "width": 4}
+        return {
+            "target": {"data": ["digits", str(photos)] if system == "multitask" else str(photos)},
+            "target.size": 8,
+            system: own,
+            "search": {"population": 2, "evaluations": 3},
+            "finetune": {"epochs": 4, "min_steps": 0, "batch_size": 16, "bf16": False},
+            "finetune.finalists": 1,
+            "trainer": {"accelerator": "cpu"},
+        }, more
+
+    return keys
+
+
+@pytest.fixture
+def opened(keys):
+    return lambda system, **more: open_system(make_config([system], *keys(system, **more)))
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_a_run_learns_within_its_budget_and_its_saved_model_predicts(
+    system, keys, photos, tmp_path
+):
+    budget = {"amoebanet": 30_000, "codeepneat": 3000, "multitask": 3000}[system]
+    sections, _ = keys(system)
+    sections[system] |= {"width": 12} if system == "multitask" else {}
+    sections["finetune"] |= {"min_steps": 25 if system == "amoebanet" else 60}
+    run = cenas_pl.train(config=system, out=tmp_path / "run", budget={"params": budget}, **sections)
+
+    result = json.loads((run / "result.json").read_text())
+    model = cenas_pl.load(run)
+    assert sum(p.numel() for p in model.parameters()) == result["model"]["params"] <= budget
+    page = (run / "report.html").read_text()
+    assert all(title in page for title in model.network.drawings())
+    figures = result["model"]
+    if system == "multitask":
+        assert result["baseline"]["params"] >= figures["params"] - 1
+        run, figures = run / "tasks" / photos.name, figures["tasks"][photos.name]
+    assert figures["test_accuracy"] > 0.7
+    labels = [prediction.label for prediction in cenas_pl.predict(run, photos / "zero")]
+    assert labels.count("zero") > 20
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_evaluation_depends_on_the_candidate_alone(system, opened):
+    space, rng = opened(system).candidates, Random(0)
+    genome = space.sample(rng)
+    (parent,) = space.evaluate([Candidate(genome, seed=1)])
+    mutant = next(iter(space.mutations.values()))(genome, rng)
+    child = Candidate(mutant, seed=2, inherited=(parent.weights,))
+    here = space.evaluate([child])
+    torch.rand(5)
+    assert pickle.loads(pickle.dumps(space)).evaluate([child]) == here
+
+
+def test_a_child_trains_on_from_its_parent_unless_told_not_to(opened):
+    def parent_and_child(inherit):
+        space = opened("codeepneat", codeepneat={"inherit": inherit}).candidates
+        genome = space.sample(Random(0))
+        (parent,) = space.evaluate([Candidate(genome)])
+        return parent, *space.evaluate([Candidate(genome, inherited=(parent.weights,))])
+
+    def steps(evaluation):
+        pieces = safetensors.torch.load(evaluation.weights)
+        return {int(count) for name, count in pieces.items() if name.endswith("batches_tracked")}
+
+    assert list(map(steps, parent_and_child(True))) == [{2}, {3}]
+    assert list(map(steps, parent_and_child(False))) == [{2}, {2}]
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_any_general_algorithm_can_search_the_space(system, opened):
+    space = opened(system).candidates
+
+    def evaluate(candidates):
+        return [Evaluation({"fitness": Random(each.seed).random()}) for each in candidates]
+
+    for name in ("aging", "nsga2", "surrogate", "eaSimple", "k_medoids", "challenge", "random"):
+        settings = SearchSettings(name, population=6, evaluations=20)
+        outcome = search(space, settings, seed=0, evaluate=evaluate)
+        assert outcome.evaluations == 20 and len(outcome.best) > 6
+
+
+@pytest.mark.parametrize("trouble", ["nan", "gpu", "cpu"])
+def test_a_candidate_that_diverges_or_runs_out_of_memory_gets_nan(trouble, opened, monkeypatch):
+    def fit(job, trainer):
+        if trouble == "gpu":
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        if trouble == "cpu":
+            torch.empty(2**60, dtype=torch.uint8)
+        job.network.head.bias.data.fill_(torch.nan)
+
+    space = opened("codeepneat").candidates
+    monkeypatch.setattr(trained, "fit", fit)
+    (evaluation,) = space.evaluate([Candidate(space.sample(Random(0)))])
+    assert math.isnan(evaluation.metrics["fitness"]) and evaluation.weights is None
+
+
+def test_the_budget_gives_the_widest_network_that_fits(opened):
+    space = opened("codeepneat", codeepneat={"width": 9}).candidates
+    genome = space.sample(Random(0))
+    for width in (2, 5, 9):
+        space.config.budget.macs = space.build(genome, width).cost()["macs"]
+        assert space.network(genome).architecture.width == width
+        space.config.budget.macs -= 1
+        narrower = space.network(genome)
+        assert narrower is None if width == 2 else narrower.architecture.width == width - 1
+
+
+def test_the_winning_cells_are_scaled_up_only_to_be_trained(opened):
+    system = opened("amoebanet", amoebanet={"final_repeats": 2, "final_width": 6})
+    genome = system.candidates.sample(Random(0))
+    scaled = system.network(genome, None).architecture
+    system.config.finetune.epochs = 0
+    kept = system.network(genome, None).architecture
+    assert [(each.repeats, each.width) for each in (scaled, kept)] == [(2, 6), (1, 4)]
+
+
+def test_heads_start_alike_for_classes_of_one_name(opened):
+    def heads(**more):
+        system = opened("multitask", target={"data": ["digits", "digits"]}, multitask=more)
+        network = system.network(system.candidates.plain.routes, None)
+        return [router.head.weight for router in network.routers]
+
+    assert torch.equal(*heads())
+    assert not torch.equal(*heads(align_classes=False))
+
+
+@pytest.mark.parametrize(
+    ("system", "mistake", "words"),
+    [
+        ("amoebanet", {"budget": {"latency_ms": 1}}, "use budget.macs"),
+        ("codeepneat", {"budget": {"params": 10}}, "budget.params must be at least"),
+        ("multitask", {"budget": {"macs": 10}}, "budget.macs must be at least"),
+        ("multitask", {"target": {"data": "digits"}}, "must list 2"),
+        ("multitask", {"target": {"test": "digits"}}, "no target.test"),
+        ("amoebanet", {"amoebanet": {"width": 0}}, "amoebanet.width"),
+    ],
+)
+def test_mistakes_are_refused_before_training(system, mistake, words, opened):
+    with pytest.raises(UserError, match=words):
+        opened(system, **mistake)

@@ -5,12 +5,12 @@ system: backprop_neat
 target:
   data: spirals
 backprop_neat:
-  penalty: 0.01
+  penalty: 0.007
   batches: 150
 search:
   algorithm: k_medoids
   population: 100
-  generations: 25
+  generations: 30
   crossover_rate: 0.2
   mutations: {add_unit: 3, add_edge: 2, add_node: 1, change_kind: 1, remove_edge: 1}
 finetune:
@@ -21,4 +21,4 @@ finetune:
   batch_size: 48
   learning_rate: 0.1
   weight_decay: 0.0
-  label_smoothing: 0.05
+  label_smoothing: 0.0

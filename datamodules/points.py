@@ -118,13 +118,13 @@ class PointDataModule(LightningDataModule):
         try:
             header, rows, separator = _cells(Path(path).expanduser())
             label, columns = self._places(header)
-            names = [tables._label(tables._cell(cells, label)) for _, cells in rows]
+            names = [tables.label_of(tables.cell_at(cells, label)) for _, cells in rows]
             for (line, cells), name in zip(rows, names, strict=True):
                 if len(cells) > len(header):
                     raise DataError(
                         f"line {line} has too many cells. Quote those with a separator."
                     )
-                if name in tables._NO_LABEL:
+                if name in tables.NO_LABEL:
                     raise DataError(f"line {line} has no label. Add it, or delete the line.")
             points = [_numbers(rows, column, header[column], separator) for column in columns]
             return _tensors(np.column_stack(points), self._labels(names))
@@ -133,7 +133,7 @@ class PointDataModule(LightningDataModule):
 
     def _places(self, header: list[str]) -> tuple[int, list[int]]:
         if self.label is None:
-            found = [h for h in header if tables._LABEL_HEADING.fullmatch(tables._heading(h))]
+            found = [h for h in header if tables.LABEL_HEADING.fullmatch(tables.heading_of(h))]
             if len(found) != 1:
                 raise DataError(
                     f"cannot tell which of {listed(header)} holds the classes. "
@@ -142,7 +142,7 @@ class PointDataModule(LightningDataModule):
             self.label = found[0]
         if not self.columns:
             others = [name for name in header if name != self.label]
-            ids = [name for name in others if _ID_HEADING.fullmatch(tables._heading(name))]
+            ids = [name for name in others if _ID_HEADING.fullmatch(tables.heading_of(name))]
             self.columns = [name for name in others if name not in ids]
             self.notes += [f"Left out {listed(ids)}, which only numbers the rows."] * bool(ids)
         for name in (self.label, *self.columns):
@@ -157,7 +157,7 @@ class PointDataModule(LightningDataModule):
             self.classes = sorted(set(names))
             if len(self.classes) > MAX_CLASSES:
                 raise DataError(f"{self.label!r} has over {MAX_CLASSES} classes. Is it the label?")
-            tables._refuse_two_spellings(self.classes)
+            tables.refuse_two_spellings(self.classes)
         labels = match_classes(names, self.classes)
         if (labels < 0).any():
             raise DataError(f"the class {names[labels.argmin()]!r} is not in the training data.")
@@ -177,11 +177,11 @@ def _tensors(points: np.ndarray, labels: np.ndarray) -> Tensors:
 
 def _cells(path: Path) -> tuple[list[str], list[tables.Row], str]:
     """The header, the rows below it, and the separator."""
-    text = tables._text(path)
+    text = tables.table_text(path)
     try:
-        tops = {separator: tables._rows(text, separator, 1) for separator in "\t;|,"}
+        tops = {separator: tables.split_rows(text, separator, 1) for separator in "\t;|,"}
         separator = max(tops, key=lambda s: sum(len(cells) for _, cells in tops[s]))
-        rows = tables._rows(text, separator, tables.MAX_ROWS + 2)
+        rows = tables.split_rows(text, separator, tables.MAX_ROWS + 2)
     except csv.Error as error:
         raise DataError(f"cannot read it as CSV ({error}). Look for an unclosed quote.") from error
     if not 1 < len(rows) <= tables.MAX_ROWS + 1:
@@ -192,7 +192,7 @@ def _cells(path: Path) -> tuple[list[str], list[tables.Row], str]:
 
 def _numbers(rows: list[tables.Row], column: int, name: str, separator: str) -> np.ndarray:
     """Where commas do not separate cells, they may be decimal commas."""
-    cells = [tables._cell(cells, column) for _, cells in rows]
+    cells = [tables.cell_at(cells, column) for _, cells in rows]
     if separator != "," and not any("." in cell for cell in cells):
         cells = [cell.replace(",", ".") for cell in cells]
     numbers = np.empty(len(cells))

@@ -19,9 +19,9 @@ MAX_ROWS = 1_000_000
 MAX_COLUMNS = 1_000
 
 _PATH_HEADING = re.compile(r"(image|img|photo|picture|file)s?(file|name|path|filename|id)?|path|id")
-_LABEL_HEADING = re.compile(r"(label|class|category|target|species)(s|es|name|id)?")
+LABEL_HEADING = re.compile(r"(label|class|category|target|species)(s|es|name|id)?")
 _SPLIT_HEADINGS = ("split", "set", "subset", "partition")
-_NO_LABEL = ("", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "N/A", "NA", "NaN", "nan", "NULL")
+NO_LABEL = ("", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "N/A", "NA", "NaN", "nan", "NULL")
 _PROBED_ROWS = 100
 
 Row = tuple[int, list[str]]  # A line number and its cells.
@@ -35,33 +35,33 @@ def read_table(table: Path) -> Catalogue:
 
 
 def _catalogue(table: Path) -> Catalogue:
-    header, rows, path_column = _parse(_text(table))
+    header, rows, path_column = _parse(table_text(table))
     label_column, split_column = _columns(header, rows, path_column)
     rows = [(line, cells) for line, cells in rows if cells != header]  # Tables joined end to end.
-    paths = _locate([_cell(cells, path_column) for _, cells in rows], table.parent)
+    paths = _locate([cell_at(cells, path_column) for _, cells in rows], table.parent)
     width = len(header or min((c for _, c in rows if len(c) > label_column), key=len, default=[]))
     files, skipped = [], []
     for (line, cells), path in zip(rows, paths, strict=True):
-        label = _label(_cell(cells, label_column))
-        if not _cell(cells, path_column) or label in _NO_LABEL:
-            missing = "label" if _cell(cells, path_column) else "path"
+        label = label_of(cell_at(cells, label_column))
+        if not cell_at(cells, path_column) or label in NO_LABEL:
+            missing = "label" if cell_at(cells, path_column) else "path"
             skipped.append((path if missing == "label" else table, f"no {missing} on line {line}"))
             continue
         if len(cells) > width:
             raise DataError(f"line {line} has too many cells. Quote text that holds the separator.")
-        split = "train" if split_column is None else split_named(_cell(cells, split_column))
+        split = "train" if split_column is None else split_named(cell_at(cells, split_column))
         if split is None:
             raise DataError(f"line {line} names no split. Write train, val or test there.")
         files.append((split, label, path))
     if not files:
         raise DataError("no row has both a path and a label. Fill in the two columns.")
     catalogue = Catalogue.of_files(files)
-    _refuse_two_spellings(catalogue.classes)
+    refuse_two_spellings(catalogue.classes)
     catalogue.skipped = skipped
     return catalogue
 
 
-def _text(table: Path) -> str:
+def table_text(table: Path) -> str:
     try:
         if table.stat().st_size > MAX_BYTES:
             raise DataError(f"it is over {MAX_BYTES // 2**20} MiB. Keep only paths and labels.")
@@ -77,7 +77,7 @@ def _parse(text: str) -> tuple[list[str], list[Row], int]:
     layouts = []
     for separator in ",;\t|":
         try:
-            layouts.append((_layout(_rows(text, separator, _PROBED_ROWS)), separator))
+            layouts.append((_layout(split_rows(text, separator, _PROBED_ROWS)), separator))
         except csv.Error:
             continue
     (score, start, column), separator = max(layouts, key=lambda x: x[0][0], default=((0, 0, 0), ""))
@@ -86,7 +86,7 @@ def _parse(text: str) -> tuple[list[str], list[Row], int]:
             "found no columns of paths and labels. Save it as CSV UTF-8 with the header path,label."
         )
     try:
-        rows = _rows(text, separator, MAX_ROWS + 2)
+        rows = split_rows(text, separator, MAX_ROWS + 2)
     except csv.Error as error:
         raise DataError(f"cannot read it as CSV ({error}). Look for an unclosed quote.") from error
     if len(rows) == start:
@@ -97,11 +97,11 @@ def _parse(text: str) -> tuple[list[str], list[Row], int]:
         if any("\n" in c and _is_image(c.partition("\n")[2].split(separator)[0]) for c in cells):
             raise DataError(f"a quote that ends on line {line} spans several rows. Close it.")
     above = [cells for _, cells in rows[:start] if sum(map(bool, cells)) > 1]
-    named = [cells for cells in above if any(map(_LABEL_HEADING.fullmatch, map(_heading, cells)))]
+    named = [cells for cells in above if any(map(LABEL_HEADING.fullmatch, map(heading_of, cells)))]
     return (named or above or [[]])[-1], rows[start:], column
 
 
-def _rows(text: str, separator: str, most: int) -> list[Row]:
+def split_rows(text: str, separator: str, most: int) -> list[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     rows = []
     for cells in islice((cells for cells in reader if "".join(cells).strip()), most):
@@ -123,24 +123,28 @@ def _layout(rows: list[Row]) -> tuple[int, int, int]:
     ]
     counts = Counter(column for _, column in hits)
     for row, (_, cells) in enumerate(rows[: hits[0][0] if hits else None]):
-        headings = list(map(_heading, cells))
+        headings = list(map(heading_of, cells))
         columns = [i for i, heading in enumerate(headings) if _PATH_HEADING.fullmatch(heading)]
-        if columns and any(map(_LABEL_HEADING.fullmatch, headings)):
+        if columns and any(map(LABEL_HEADING.fullmatch, headings)):
             columns = [i for i in columns if counts[i]] or list(counts) or columns
-            column = min(columns, key=lambda i: _cell(headings, i) == "id")
+            column = min(columns, key=lambda i: cell_at(headings, i) == "id")
             return len(rows) + 1, row + 1, column
     if not counts:
         return 0, 0, 0
     column, count = counts.most_common(1)[0]
-    return count, min(row for row, (_, c) in enumerate(rows) if _is_image(_cell(c, column))), column
+    return (
+        count,
+        min(row for row, (_, c) in enumerate(rows) if _is_image(cell_at(c, column))),
+        column,
+    )
 
 
 def _columns(header: list[str], rows: list[Row], path_column: int) -> tuple[int, int | None]:
     """The columns of the labels and of the splits."""
     width = len(header) or Counter(len(c) for _, c in rows if len(c) > 1).most_common(1)[0][0]
-    headings = {i: _heading(_cell(header, i)) for i in range(width) if i != path_column}
-    values = {i: {_cell(c, i) for _, c in rows[: 100 * _PROBED_ROWS]} - {""} for i in headings}
-    labels = [i for i, heading in headings.items() if _LABEL_HEADING.fullmatch(heading)]
+    headings = {i: heading_of(cell_at(header, i)) for i in range(width) if i != path_column}
+    values = {i: {cell_at(c, i) for _, c in rows[: 100 * _PROBED_ROWS]} - {""} for i in headings}
+    labels = [i for i, heading in headings.items() if LABEL_HEADING.fullmatch(heading)]
     others = [i for i in headings if i not in labels and values[i]]
     splits = [i for i in others if headings[i] in _SPLIT_HEADINGS]
     splits += [i for i in others if all(map(split_named, values[i]))]
@@ -201,7 +205,7 @@ def _locate(texts: list[str], folder: Path) -> list[Path]:
     )
 
 
-def _refuse_two_spellings(classes: list[str]) -> None:
+def refuse_two_spellings(classes: list[str]) -> None:
     seen: dict[str, str] = {}
     for name in classes:
         key = name.lstrip("0") if name.isdigit() else name.casefold() if len(name) > 1 else name
@@ -209,7 +213,7 @@ def _refuse_two_spellings(classes: list[str]) -> None:
             raise DataError(f"{other!r} and {name!r} may be one class. Spell them alike or apart.")
 
 
-def _label(cell: str) -> str:
+def label_of(cell: str) -> str:
     """Spreadsheets and data frames write the class 1 as 1.0, 1,00 or 1.0E+00."""
     name = class_name(cell)
     if re.fullmatch(r"-?\d{1,15}[.,]00?|-?\d([.,]\d+)?[eE]\+0\d", name):
@@ -222,7 +226,7 @@ def _is_image(cell: str) -> bool:
     return cell[cell.rfind(".") :].lower() in IMAGE_SUFFIXES
 
 
-def _heading(cell: str) -> str:
+def heading_of(cell: str) -> str:
     return re.sub(r"[\W_]", "", cell).lower()
 
 
@@ -230,5 +234,5 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _cell(cells: list[str], column: int) -> str:
+def cell_at(cells: list[str], column: int) -> str:
     return cells[column] if column < len(cells) else ""

@@ -20,9 +20,11 @@ class BackpropNeat:
     batches: int = 200
     """Batches that train each candidate, which starts from its parents' weights."""
     rows: int = 2000
-    """The most rows that train and score a candidate."""
+    """Rows that train and score a candidate. A smaller table is repeated, with other noise."""
+    noise: float = 0.08
+    """Added to the training rows, in standard deviations of each column."""
 
     def __post_init__(self) -> None:
-        at_least(self, 0, "penalty")
+        at_least(self, 0, "penalty", "noise")
         at_least(self, 1, "batches")
         at_least(self, 2, "rows")

@@ -148,8 +148,7 @@ class BackpropNeat(System[Topology]):
 
     def space(self, run: Run | None = None) -> TopologySpace:
         config, settings = self.config, self.config.backprop_neat
-        order = torch.randperm(len(self.fitting), generator=torch.manual_seed(config.seed))
-        x, y = self.fitting.take(order[: settings.rows])
+        x, y = self._jittered(self.fitting, settings.rows)
         return TopologySpace(
             start=genes.shrunk(self.linear, self.connections),
             connections=self.connections,
@@ -170,7 +169,17 @@ class BackpropNeat(System[Topology]):
 
     def job(self, network: Network, final: bool) -> Job:
         recipe = replace(self.config.finetune, bf16=False)
-        return Job(network, self.data.train if final else self.fitting, recipe, self.config.seed)
+        points = self.data.train if final else self.fitting
+        rows = Tensors(*self._jittered(points, max(len(points), self.config.backprop_neat.rows)))
+        return Job(network, rows, recipe, self.config.seed, epoch=len(points))
+
+    def _jittered(self, points: Tensors, rows: int) -> tuple[Tensor, Tensor]:
+        """Noisy copies, which a boundary that winds around single points cannot fit."""
+        generator = torch.Generator().manual_seed(self.config.seed)
+        order = torch.randperm(len(points), generator=generator)
+        x, y = points.take(order[torch.arange(rows) % len(points)])
+        noise = torch.randn(x.shape, generator=generator) * self.config.backprop_neat.noise
+        return x + noise * self.scale, y
 
     def validate(self, network: Network) -> Tensor:
         logits, labels = infer(network, self.validation, self.config.trainer)

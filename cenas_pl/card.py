@@ -51,22 +51,22 @@ def expanded(path: str | os.PathLike[str]) -> Path:
 
 
 @contextmanager
-def reading(path: Path, limit: int) -> Iterator[bytes]:
+def reading(path: Path, limit: int, fix: str = "copy it again") -> Iterator[bytes]:
     """The bytes of a run's file. Whatever goes wrong with them becomes one line."""
     if not path.is_file():
         raise UserError(f"{path} is missing; copy the whole run folder")
     if path.stat().st_size > limit:
         raise UserError(f"{path} is larger than the limit of {limit // 2**20} MB")
-    with blaming(path):
+    with blaming(path, fix):
         yield path.read_bytes()
 
 
 @contextmanager
-def blaming(path: Path) -> Iterator[None]:
+def blaming(path: Path, fix: str = "copy it again") -> Iterator[None]:
     try:
         yield
     except (UserError, OSError):
         raise
     except Exception as error:  # Each library has errors of its own for bytes that make no sense.
         reason = " ".join(f"{type(error).__name__}: {error}".split())[:200]
-        raise UserError(f"{path} is damaged ({reason}); copy it again") from error
+        raise UserError(f"{path} is damaged ({reason}); {fix}") from error

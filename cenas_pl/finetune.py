@@ -31,7 +31,7 @@ def finetune(system: System, run: Run, finalists: list[Finalist]) -> list[Finali
         for finalist in finalists:
             finalist.scores = system.validate(finalist.network)
             figures = {"validation": finalist.validation, **finalist.network.cost()}
-            run.tracker.log(f"round-{number}", finalist.record.id, figures)
+            run.log_once(f"round-{number}", finalist.record.id, figures)
         finalists = system.rank(finalists)[:survivors]
 
     if retrain:

@@ -1,18 +1,23 @@
 """The run folder: whose it is, and that only one process writes to it."""
 
+import os
 import re
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
 import yaml
 from filelock import FileLock, Timeout
 
+from . import diary
+from .card import expanded
 from .config import Config
 from .errors import UserError
 from .files import digest, write_atomically
 
+STAMP = ".identity"
 INCIDENTAL = ("out", "data_dir", "cache_dir", "wandb", "ray")
 """Keys that do not change the result."""
 
@@ -22,30 +27,69 @@ def identity(config: Config) -> str:
 
 
 def folder_of(config: Config) -> Path:
-    name = re.sub(r"[^\w.-]", "_", config.name)
-    return Path(config.out or f"runs/{name}-{identity(config)[:8]}").expanduser()
+    """Trials of a sweep go by their ids, since two can have the same config."""
+    sweep, trial = os.environ.get("WANDB_SWEEP_ID"), os.environ.get("WANDB_RUN_ID")
+    if sweep and trial:
+        return expanded(config.out or f"runs/{_safe(config.name)}-{_safe(sweep)}") / _safe(trial)
+    return expanded(config.out or f"runs/{_safe(config.name)}-{identity(config)[:8]}")
+
+
+def finished(folder: Path) -> bool:
+    return (folder / "result.json").exists()
 
 
 @contextmanager
 def claimed(config: Config, fingerprint: str) -> Iterator[Path]:
     """Hold the config's folder, which must be new or belong to this config and data."""
-    folder = folder_of(config)
-    stamp = folder / ".identity"
-    if not stamp.exists() and any(not p.name.startswith(".") for p in folder.glob("*")):
-        raise UserError(f"{folder} holds other files; choose another --out")
+    folder, ours = folder_of(config), [identity(config), fingerprint]
+    _require_ours(folder, ours)
+    if finished(folder) and not (folder / diary.FILE).exists():
+        yield folder  # It may be read-only.
+        return
+    _require_plain_files(folder)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / ".lock").acquire(blocking=False)
     except Timeout:
         raise UserError(f"another run is using {folder}; wait, or choose another --out") from None
     with lock:
-        ours = [identity(config), fingerprint]
-        theirs = stamp.read_text(errors="replace").split() if stamp.exists() else ours
-        if theirs != ours:
-            changed = "other data" if theirs[:1] == ours[:1] else "another config"
-            raise UserError(f"{folder} holds a run with {changed}; choose another --out")
+        _require_ours(folder, ours)
+        tidy(folder)
         if not (folder / "config.yaml").exists():
-            write_atomically(stamp, " ".join(ours).encode())
+            write_atomically(folder / STAMP, " ".join(ours).encode())
             text = yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)
             write_atomically(folder / "config.yaml", text.encode())
         yield folder
+
+
+def tidy(folder: Path) -> None:
+    """Remove half-written files and, from a finished run, what only served to resume it."""
+    with suppress(OSError):
+        for partial in folder.rglob(".*.partial"):
+            partial.unlink()
+        if finished(folder):
+            shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+            (folder / diary.FILE).unlink()
+
+
+def _require_ours(folder: Path, ours: list[str]) -> None:
+    if all(path.name.startswith(".") for path in folder.glob("*")):
+        return
+    if not (folder / STAMP).is_file():
+        raise UserError(f"{folder} holds other files; choose another --out")
+    with (folder / STAMP).open(errors="replace") as stamp:
+        theirs = stamp.read(1024).split()
+    if theirs != ours:
+        changed = "other data" if theirs[:1] == ours[:1] else "another config"
+        raise UserError(f"{folder} holds a run with {changed}; choose another --out")
+
+
+def _require_plain_files(folder: Path) -> None:
+    """Through a stranger's link, resuming would write to any file of the user's."""
+    for path in folder.rglob("*"):
+        if path.is_symlink() or (path.exists() and not (path.is_file() or path.is_dir())):
+            raise UserError(f"{path} is a link or a special file; remove it from the run folder")
+
+
+def _safe(name: str) -> str:
+    return re.sub(r"[^\w.-]", "_", name)

@@ -3,8 +3,7 @@
 import pkgutil
 import random
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -17,24 +16,25 @@ from .deliver import deliver
 from .errors import UserError
 from .files import derive_seed
 from .finetune import finetune
-from .folder import claimed
+from .folder import claimed, finished
 from .run import Run
+from .sitting import check_devices, interruptible, started
 from .systems import SYSTEMS
 from .systems.base import Finalist, System
-from .tracking import Tracker, progress_bar, say
-from .training.devices import make_trainer
+from .tracking import progress_bar, say
 
 SEARCH_TIME_SHARE = 0.3
 
 
+@interruptible()
 def run_pipeline(config: Config, began: float) -> Path:
     """Do the run, or what is left of it, and return its folder."""
     system = open_system(config)
     with claimed(config, system.fingerprint) as folder:
-        if (folder / "result.json").exists():
+        if finished(folder):
             say(f"{folder} holds this run, finished")
             return folder
-        with started(config, folder, began) as run:
+        with started(system, folder, began) as run:
             space = system.space(run)
             baseline = system.baseline(run)
             outcome = evolve(space, run)
@@ -43,7 +43,10 @@ def run_pipeline(config: Config, began: float) -> Path:
                 torch.manual_seed(derive_seed(config.seed, record.id))
                 network = system.network(record.genome, outcome.weights(record))
                 finalists.append(Finalist(record, network))
-            deliver(system, run, outcome, finetune(system, run, finalists), baseline)
+            finalists = finetune(system, run, finalists)
+            if finalists[0].scores is not None:
+                run.tracker.summarise({"model": {"validation": finalists[0].validation}})
+            deliver(system, run, outcome, finalists, baseline)
     return folder
 
 
@@ -53,7 +56,7 @@ def open_system(config: Config) -> System:
         raise UserError(f"unknown system {config.system!r}; choose from {', '.join(SYSTEMS)}")
     system_type = pkgutil.resolve_name(SYSTEMS[config.system])
     check(system_type.space_type, config.search)
-    make_trainer(config.trainer)
+    check_devices(config)
     random.seed(config.seed)
     torch.manual_seed(config.seed)
     system = system_type(config)
@@ -62,33 +65,32 @@ def open_system(config: Config) -> System:
     return system
 
 
-@contextmanager
-def started(config: Config, folder: Path, began: float) -> Iterator[Run]:
-    tracker = Tracker(config, folder)
-    try:
-        yield Run(config, folder, tracker, began)
-    finally:
-        tracker.close(failed=not (folder / "result.json").exists())
-
-
 def evolve(space: Space, run: Run) -> Outcome:
-    seconds = run.seconds(SEARCH_TIME_SHARE)
+    began = run.diary.start("search", now := time.monotonic())
+    deadline = None
+    if (left := run.seconds(1)) is not None:
+        # A search that has ended is only replayed, since the later stages stand on its result.
+        deadline = began + SEARCH_TIME_SHARE * (left + now - began) * ("searched" not in run.diary)
     with progress_bar("search", None, "evaluations") as bar:
 
         def report(progress: Progress) -> None:
             bar.total = progress.total
-            bar.set_postfix(best=progress.best["fitness"], refresh=False)
+            bar.set_postfix(best=progress.best.get("fitness"), refresh=False)
             bar.update(progress.evaluations - bar.n)
-            figures = {f"best_{name}": value for name, value in progress.best.items()}
-            figures |= {f"mean_{name}": value for name, value in progress.mean.items()}
-            run.tracker.log("search", progress.generation, figures | {"evaluations": bar.n})
+            if not progress.replayed:
+                figures = {f"best_{name}": value for name, value in progress.best.items()}
+                figures |= {f"mean_{name}": value for name, value in progress.mean.items()}
+                figures["generation"] = progress.generation
+                run.tracker.log("search", progress.evaluations, figures)
 
-        return search(
+        outcome = search(
             space,
             run.config.search,
             seed=run.config.seed,
             folder=run.folder,
             evaluate=run.evaluator(space),
-            deadline=None if seconds is None else time.monotonic() + seconds,
+            deadline=deadline,
             report=report,
         )
+    run.diary.add("searched")
+    return replace(outcome, seconds=run.diary.stop("search"))

@@ -2,20 +2,34 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from evolution.space import Candidate, Evaluation, Space
+import torch
+
+from evolution.ledger import Evaluate
+from evolution.space import Space
 
 from .config import Config
+from .diary import Diary
+from .files import derive_seed, digest
+from .parallel.ranks import LEAST_SHARD, Ranks
 from .tracking import Tracker, progress_bar
 from .training import Job
+from .training.devices import device_of, one_device
 from .training.learner import fit_together, side_by_side
+from .training.task import Task
 
-DELIVERY_SECONDS = 20.0
-"""Kept back from `minutes` for testing, export and the report."""
+if TYPE_CHECKING:
+    from .parallel.pool import Pool
+
+DELIVERY_SECONDS, DELIVERY_SHARE = 4.0, 0.04
+"""Kept back from `minutes` for export and the report, beside the time that testing will take."""
+LEAST_FINAL_STEPS = 50
+"""The last job takes these even when time is up, so that the model is usable."""
 
 
 @dataclass
@@ -23,43 +37,92 @@ class Run:
     config: Config
     folder: Path
     tracker: Tracker
+    diary: Diary
     began: float
-    """When the run started, by `time.monotonic`."""
+    """When the run would have started, by `time.monotonic`, had it never been stopped."""
+    ranks: Ranks | None = None
+    pool: "Pool | None" = None
+    tested: int = 0
+    """About how many examples pass through a network after all training."""
+    pace: float = 0.0
+    """The seconds that one of them may take, judging by the training so far."""
 
     def seconds(self, share: float) -> float | None:
         """This share of the time that `minutes` leaves, or None if there is no limit."""
         if self.config.minutes is None:
             return None
-        left = 0.98 * 60 * self.config.minutes - DELIVERY_SECONDS - (time.monotonic() - self.began)
-        return max(0.0, share * left)
+        limit = 60 * self.config.minutes
+        delivery = DELIVERY_SECONDS + DELIVERY_SHARE * limit + self.tested * self.pace
+        return max(0.0, share * (limit - delivery - (time.monotonic() - self.began)))
+
+    def evaluator(self, space: Space) -> Evaluate:
+        if self.pool is None:
+            return space.evaluate
+        return self.pool.evaluator(space, self.config.search.metrics)
+
+    def log_once(self, stage: str, step: int, figures: Mapping[str, float]) -> None:
+        """For figures that a resumed run works out again."""
+        if (event := f"{stage}/{step}") not in self.diary:
+            self.tracker.log(stage, step, figures)
+            self.diary.add(event)
 
     def fit(self, jobs: Mapping[str, Job], time_share: float) -> None:
         """Train each job's network in place, or take it from the checkpoint of that name."""
-        names, count = list(jobs), side_by_side(self.config.trainer)
-        groups = [names[start : start + count] for start in range(0, len(names), count)]
-        share = time_share / len(groups)
-        for done, group in enumerate(groups):
-            seconds = self.seconds(share / (1 - done * share))
-            self._fit_here({name: self._placed(name, jobs[name], seconds) for name in group})
-
-    def _placed(self, name: str, job: Job, seconds: float | None) -> Job:
-        checkpoint = job.checkpoint or self.folder / "checkpoints" / f"{name}.safetensors"
-        return replace(job, checkpoint=checkpoint, seconds=seconds)
-
-    def _fit_here(self, jobs: Mapping[str, Job]) -> None:
-        title = os.path.commonprefix(list(jobs)).rstrip("-")
-        steps = dict.fromkeys(jobs, 0)
+        title = os.path.commonprefix(list(jobs)).rstrip("-")  # noqa: RUF071 - names, not paths
         with progress_bar(title, sum(job.steps for job in jobs.values()), "steps") as bar:
 
             def report(name: str, step: int, loss: float) -> None:
-                steps[name] = step
-                bar.set_postfix(loss=loss, refresh=False)
-                bar.update(sum(steps.values()) - bar.n)
-                self.tracker.log(name, step, {"loss": loss})
+                if step > steps[name]:  # A lost worker's last steps are taken again.
+                    bar.set_postfix(loss=loss, refresh=False)
+                    bar.update(step - steps[name])
+                    steps[name] = step
+                    self.tracker.log(name, step, {"loss": loss})
 
-            reports = [partial(report, name) for name in jobs]
-            progress = fit_together(list(jobs.values()), self.config.trainer, reports)
-            bar.update(sum(each.step for each in progress) - bar.n)
+            tasks = [
+                Task.resumed(self._placed(name, job, time_share), partial(report, name))
+                for name, job in jobs.items()
+            ]
+            steps = {name: task.progress.step for name, task in zip(jobs, tasks, strict=True)}
+            bar.update(sum(steps.values()))
+            if pending := [task for task in tasks if task.pending]:
+                self._train(pending, time_share, alone=len(jobs) == 1)
+        for job in jobs.values():
+            job.network.eval().zero_grad()
+        # What follows must not depend on whether the jobs were done here, elsewhere or earlier.
+        torch.manual_seed(derive_seed(self.config.seed, title))
 
-    def evaluator(self, space: Space) -> Callable[[Sequence[Candidate]], list[Evaluation]]:
-        return space.evaluate
+    def _placed(self, name: str, job: Job, time_share: float) -> Job:
+        """A GPU's rounding can choose another winner on resuming, so the file names its network."""
+        shape = digest(repr(getattr(job.network, "architecture", None)))
+        path = self.folder / "checkpoints" / f"{name}-{shape}.safetensors"
+        least = LEAST_FINAL_STEPS if time_share >= 1 else job.least_steps
+        return replace(job, checkpoint=job.checkpoint or path, least_steps=least)
+
+    def _train(self, tasks: Sequence[Task], share: float, alone: bool) -> None:
+        """Ray takes several jobs at once, and a lone one where only the workers have GPUs."""
+        trainer = one_device(self.config.trainer)
+        if self.pool is not None:
+            stronger = self.pool.on_gpus and device_of(trainer).type != "cuda"
+            if stronger or not alone:
+                self.pool.fit(tasks, self.seconds(share))
+                return
+        if self.ranks:
+            self.ranks.ready()
+        count = 1 if self.ranks else side_by_side(trainer)
+        groups = [tasks[start : start + count] for start in range(0, len(tasks), count)]
+        share /= len(groups)
+        for done, group in enumerate(groups):
+            for task in group:
+                task.job = replace(task.job, seconds=self.seconds(share / (1 - done * share)))
+            began, before = time.monotonic(), _examples_seen(group)
+            if self.ranks and group[0].job.batch_size >= LEAST_SHARD * len(self.ranks.pipes):
+                self.ranks.fit(group[0])
+            else:
+                fit_together(group, trainer)
+            if group[0].progress.step >= LEAST_FINAL_STEPS // 2:  # Fewer would time the set-up.
+                # A forward pass is about a third of a training step.
+                self.pace = (time.monotonic() - began) / (_examples_seen(group) - before) / 3
+
+
+def _examples_seen(tasks: Sequence[Task]) -> int:
+    return sum(task.progress.step * task.job.batch_size for task in tasks)

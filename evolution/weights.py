@@ -28,11 +28,14 @@ class WeightStore:
     def write(self, id: int, weights: bytes) -> None:
         self.folder.mkdir(exist_ok=True)
         partial = self.folder / "partial"
-        with partial.open("wb") as file:
-            file.write(weights)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(self._path(id))
+        try:
+            with partial.open("wb") as file:
+                file.write(weights)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(self._path(id))
+        finally:
+            partial.unlink(missing_ok=True)
         self._unused.discard(self._path(id))
 
     def read(self, record: Record[Any]) -> bytes | None:

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import torch
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
-from ..files import write_atomically
+STATES = ({"step", "exp_avg", "exp_avg_sq"}, {"step", "square_avg"})
+"""What AdamW and RMSprop keep for a parameter."""
 
 
 def to_bytes(tensors: dict[str, Tensor]) -> bytes:
@@ -24,30 +24,35 @@ class Progress:
 
     step: int = 0
     finished: bool = False
-    curve: list[tuple[int, float]] = field(default_factory=list)
-    """Steps, with the mean loss since the one before."""
     optimizer: dict[int, dict[str, Tensor]] = field(default_factory=dict)
 
 
-def save_checkpoint(path: Path, network: nn.Module, progress: Progress) -> None:
+def checkpoint(network: nn.Module, progress: Progress) -> bytes:
     tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
     for index, state in progress.optimizer.items():
         tensors |= {f"{index}/{name}": tensor for name, tensor in state.items()}
-    tensors["progress/at"] = torch.tensor([progress.step, progress.finished])
-    tensors["progress/curve"] = torch.tensor(progress.curve, dtype=torch.float64)
-    write_atomically(path, to_bytes(tensors))
+    return to_bytes(tensors | {"progress/at": torch.tensor([progress.step, progress.finished])})
 
 
-def load_checkpoint(path: Path | None, network: nn.Module) -> Progress:
-    """Put the saved weights, if there are any, into `network`."""
-    if path is None or not path.exists():
-        return Progress()
+def restore(content: bytes, network: nn.Module) -> Progress:
+    """Put a checkpoint's weights into `network`. Raises if it is another network's."""
     parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
-    for key, tensor in load(path.read_bytes()).items():
+    for key, tensor in load(content).items():
         part, name = key.split("/", 1)
         parts[part][name] = tensor
     network.load_state_dict(parts.pop("network"))
-    progress = parts.pop("progress")
-    step, finished = progress["at"].tolist()
-    curve = [(int(at), loss) for at, loss in progress["curve"].tolist()]
-    return Progress(step, bool(finished), curve, {int(i): state for i, state in parts.items()})
+    step, finished = map(int, parts.pop("progress")["at"].tolist())
+    optimizer = {int(index): state for index, state in parts.items()}
+    parameters = trained(network)
+    for index, state in optimizer.items():
+        shapes = dict.fromkeys(state, parameters[index].shape) | {"step": torch.Size()}
+        if set(state) not in STATES or any(state[name].shape != shapes[name] for name in state):
+            raise ValueError("its optimiser is another network's")
+    if step < 0:
+        raise ValueError("its step is negative")
+    return Progress(step, bool(finished), optimizer)
+
+
+def trained(network: nn.Module) -> list[nn.Parameter]:
+    """In the order in which the optimiser numbers them: kernels first."""
+    return sorted((p for p in network.parameters() if p.requires_grad), key=lambda p: p.ndim <= 1)

@@ -1,7 +1,7 @@
 """One job under way: its optimiser, schedule, reports and checkpoints."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -10,34 +10,24 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer, RMSprop
 
-from .checkpoints import Progress, save_checkpoint
+from .checkpoints import checkpoint, trained
 from .devices import autocast
 from .graphs import GraphedStep
-from .job import Job
+from .task import Task
 
 WARM_UP = 0.1
 CHECKPOINT_SECONDS = 15.0
 REPORT_SECONDS = 0.5
 
-Report = Callable[[int, float], None]
-"""Takes a step, and the mean loss since the last report."""
-
 
 class Descent:
-    """`tuned` is false where the user has asked Lightning for a precision, which it then handles."""
+    """`tuned` is false where the user has asked for a precision, which Lightning then handles."""
 
-    def __init__(
-        self,
-        owner: LightningModule,
-        job: Job,
-        progress: Progress,
-        report: Report | None,
-        tuned: bool,
-    ) -> None:
-        self.owner, self.job, self.progress, self.report = owner, job, progress, report
-        self.device, self.tuned = owner.device, tuned
-        alone = owner.trainer.world_size == 1
-        self.graphed = tuned and job.capturable and self.device.type == "cuda" and alone
+    def __init__(self, owner: LightningModule, task: Task, tuned: bool) -> None:
+        job = task.job
+        self.owner, self.task, self.job, self.progress = owner, task, job, task.progress
+        self.device, self.tuned, self.ranks = owner.device, tuned, owner.trainer.world_size
+        self.graphed = tuned and job.capturable and self.device.type == "cuda" and self.ranks == 1
         self.stream = torch.cuda.Stream(self.device) if self.graphed else None
         # A graph reads the rate from the device, where it can change between replays.
         self.rate = torch.zeros((), device=self.device)
@@ -49,8 +39,9 @@ class Descent:
 
     def _optimizer(self) -> Optimizer:
         recipe, graphed = self.job.recipe, self.graphed
-        trained = [p for p in self.job.network.parameters() if p.requires_grad]
-        kernels, others = [p for p in trained if p.ndim > 1], [p for p in trained if p.ndim <= 1]
+        parameters = trained(self.job.network)
+        kernels = [p for p in parameters if p.ndim > 1]
+        others = parameters[len(kernels) :]
         groups = [
             {"params": kernels, "weight_decay": recipe.weight_decay},
             {"params": others, "weight_decay": 0.0},
@@ -62,7 +53,7 @@ class Descent:
         else:
             optimizer = RMSprop(groups, rate, 0.9, 1e-7, capturable=graphed, foreach=True)
         for index, state in self.progress.optimizer.items():
-            parameter = [*kernels, *others][index]
+            parameter = parameters[index]
             # Fused kernels need the state laid out in memory as its parameter is.
             optimizer.state[parameter] = {
                 name: torch.empty_like(parameter).copy_(saved)
@@ -79,9 +70,10 @@ class Descent:
         self.began = self.saved = self.reported = time.monotonic()
         self.first_step = self.reported_step = progress.step
         total, job = job.steps, replace(job, examples=job.examples.to(self.device))
-        for inputs, targets in job.blocks(progress.step, trainer.global_rank, trainer.world_size):
+        for inputs, targets in job.blocks(progress.step, trainer.global_rank, self.ranks):
             for x, y in zip(inputs, targets, strict=True):
-                done = max((progress.step + 0.5) / total, self._time_used())
+                hurried = min(self._time_used(), (progress.step + 1) / job.least_steps)
+                done = max((progress.step + 0.5) / total, hurried)
                 self._set_rate(done)
                 descend(x, y)
                 progress.step += 1
@@ -97,6 +89,8 @@ class Descent:
         self.optimizer.zero_grad()
         with self.precision:
             loss = self.job.loss(network(x), y, recipe)
+        if self.ranks > 1:  # DDP takes a plain mean, but shards can differ in size.
+            loss = loss * (len(x) * self.ranks / self.job.batch_size)
         self.owner.manual_backward(loss)
         if recipe.max_gradient_norm is not None:
             nn.utils.clip_grad_norm_(network.parameters(), recipe.max_gradient_norm)
@@ -122,16 +116,19 @@ class Descent:
                 group["lr"] = rate
 
     def _after_block(self) -> None:
-        job, progress, now = self.job, self.progress, time.monotonic()
+        task, progress, now = self.task, self.progress, time.monotonic()
+        if self.ranks > 1:
+            self.loss_sum = self.owner.trainer.strategy.reduce(self.loss_sum, reduce_op="sum")
+            if not self.owner.trainer.is_global_zero:
+                self.loss_sum.zero_()
+                return
         if progress.finished or now - self.reported > REPORT_SECONDS:
-            loss = self.loss_sum.item() / (progress.step - self.reported_step)
+            loss = self.loss_sum.item() / (progress.step - self.reported_step) / self.ranks
             self.loss_sum.zero_()
             self.reported, self.reported_step = now, progress.step
-            progress.curve.append((progress.step, loss))
-            if self.report:
-                self.report(progress.step, loss)
-        due = progress.finished or now - self.saved > CHECKPOINT_SECONDS
-        if due and job.checkpoint and self.owner.trainer.is_global_zero:
+            if task.report:
+                task.report(progress.step, loss)
+        if task.keep and (progress.finished or now - self.saved > CHECKPOINT_SECONDS):
             state = {} if progress.finished else self.optimizer.state_dict()["state"]
-            save_checkpoint(job.checkpoint, job.network, replace(progress, optimizer=state))
+            task.keep(checkpoint(self.job.network, replace(progress, optimizer=state)))
             self.saved = now

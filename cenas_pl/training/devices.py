@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
 
 from ..errors import UserError
@@ -32,21 +33,37 @@ warnings.filterwarnings("ignore", module="lightning")
 
 def make_trainer(options: TrainerOptions) -> Trainer:
     """A silent Trainer on one device, unless `options` says otherwise."""
-    options = {"devices": 1, **options}
-    if options["devices"] == 1 and not {"strategy", "num_nodes"} & options.keys():
-        # One process has no cluster to look for, and looking can start MPI.
-        options.setdefault("plugins", [LightningEnvironment()])
+    # A run starts its own ranks, so there is no cluster to look for, and looking can start MPI.
+    options = {"devices": 1, "plugins": [LightningEnvironment()], **options}
     try:
         return Trainer(**_OURS, **options)
     except Exception as error:
         raise UserError(f"Lightning refuses the trainer settings: {error}") from error
 
 
+def count_ranks(options: TrainerOptions) -> int:
+    """How many processes train one network. Refuses any way to split the work but DDP."""
+    trainer = make_trainer(options)
+    if trainer.num_nodes > 1:
+        raise UserError("trainer.num_nodes must be 1; for several machines use ray.address")
+    if not (type(trainer.strategy) is DDPStrategy or options.get("strategy", "auto") == "auto"):
+        raise UserError(f"trainer.strategy must be ddp or auto, not {options['strategy']}")
+    return trainer.num_devices
+
+
 def one_device(options: TrainerOptions) -> dict[str, Any]:
     """The same options for the first of their devices alone."""
-    single = {key: value for key, value in options.items() if key not in ("strategy", "num_nodes")}
+    shared = ("strategy", "num_nodes", "sync_batchnorm")
+    single = {key: value for key, value in options.items() if key not in shared}
+    return single | {"devices": named_devices(options)[:1] or 1}
+
+
+def named_devices(options: TrainerOptions) -> list[int]:
+    """Empty where `devices` is a count, and not a list such as [2, 3] or "2,3"."""
     devices = options.get("devices")
-    return single | {"devices": devices[:1] if isinstance(devices, list) else 1}
+    if isinstance(devices, str) and "," in devices:
+        return [int(number) for number in devices.split(",") if number.strip()]
+    return devices if isinstance(devices, list) else []
 
 
 def device_of(options: TrainerOptions) -> torch.device:

@@ -45,6 +45,8 @@ class Job:
     """Whether the step has fixed shapes and no host syncs, as a CUDA graph needs."""
     seconds: float | None = None
     """Hurry the schedule so that it ends within this time."""
+    least_steps: int = 1
+    """However hurried, it takes this many."""
     checkpoint: Path | None = None
     """Progress is kept here, and a finished job is not done again."""
 

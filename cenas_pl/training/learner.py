@@ -1,7 +1,7 @@
 """The LightningModule that trains sources, candidates and finalists."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 
 import torch
@@ -9,39 +9,37 @@ from lightning.pytorch import LightningModule
 from torch import nn
 from torch.optim import Optimizer
 
-from .checkpoints import Progress, load_checkpoint
-from .descent import Descent, Report
-from .devices import TrainerOptions, make_trainer
+from .checkpoints import Progress
+from .descent import Descent
+from .devices import TrainerOptions, make_trainer, one_device
 from .job import Job
+from .task import News, Report, Task
 
 STEPS_PER_CALL = 50
 """One Lightning step takes this many optimiser steps, which spreads Lightning's overhead."""
 
-Task = tuple[Job, Progress, Report | None]
-
 
 def fit(job: Job, trainer: TrainerOptions | None = None, report: Report | None = None) -> Progress:
-    """Train `job.network` in place and leave it on the CPU, in eval mode."""
-    return fit_together([job], trainer, [report])[0]
+    """Train `job.network` in place, on one device, and leave it on the CPU in eval mode."""
+    task = Task.resumed(job, report)
+    if task.pending:
+        fit_together([task], one_device(trainer or {}))
+    job.network.eval().zero_grad()
+    return task.progress
 
 
-def fit_together(
-    jobs: Sequence[Job],
-    trainer: TrainerOptions | None = None,
-    reports: Sequence[Report | None] | None = None,
-) -> list[Progress]:
-    """As `fit` for each job. Where `side_by_side` allows, they share the GPU at the same time."""
-    options = trainer or {}
-    progress = [load_checkpoint(job.checkpoint, job.network) for job in jobs]
-    tasks = zip(jobs, progress, reports or [None] * len(jobs), strict=True)
-    waiting = [task for task in tasks if task[0].steps and not task[1].finished]
-    while waiting:
-        count = side_by_side(options) if len(waiting) > 1 else 1
-        make_trainer(options).fit(Learner(waiting[:count], tuned="precision" not in options))
-        waiting = waiting[count:]
-    for job in jobs:
-        job.network.eval().zero_grad()
-    return progress
+def fit_together(tasks: Sequence[Task], options: TrainerOptions) -> None:
+    """Pending tasks, no more than `side_by_side` allows, which share the GPU at the same time."""
+    make_trainer(options).fit(Learner(tasks, tuned="precision" not in options))
+
+
+def fit_for_another(
+    job: Job, progress: Progress, options: TrainerOptions, send: Callable[[News], None]
+) -> None:
+    """Carry on another process's task, and `send` it the reports and checkpoints."""
+    task = Task(job, progress, lambda *report: send(report), send)
+    if task.pending:
+        fit_together([task], options)
 
 
 def side_by_side(options: TrainerOptions) -> int:
@@ -56,16 +54,14 @@ class Learner(LightningModule):
         super().__init__()
         self.automatic_optimization = False
         self.tasks, self.tuned = tasks, tuned
-        self.networks = nn.ModuleList(job.network for job, *_ in tasks).train()
-        for job, *_ in tasks:
-            for module in job.network.modules():
-                if isinstance(module, nn.BatchNorm2d) and job.frozen_norms:
+        self.networks = nn.ModuleList(task.job.network for task in tasks).train()
+        for task in tasks:
+            for module in task.job.network.modules():
+                if isinstance(module, nn.BatchNorm2d) and task.job.frozen_norms:
                     module.eval()
-                if isinstance(module, nn.Conv2d):
-                    module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def configure_optimizers(self) -> list[Optimizer]:
-        descents = [Descent(self, *task, self.tuned) for task in self.tasks]
+        descents = [Descent(self, task, self.tuned) for task in self.tasks]
         self.running = {descent: descent.steps() for descent in descents}
         return [descent.optimizer for descent in descents]
 

@@ -1,0 +1,154 @@
+"""DDP in processes of its own, so that all the rest of a run happens once.
+
+Jobs and their news travel over private pipes. Only the run's own process writes files.
+"""
+
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe, wait
+from pathlib import Path
+from queue import SimpleQueue
+
+import torch
+from lightning.pytorch.strategies import DDPStrategy
+from torch import distributed
+
+from ..errors import UserError
+from ..training.devices import TrainerOptions, make_trainer
+from ..training.learner import fit_for_another
+from ..training.task import News, Task
+
+LEAST_SHARD = 2
+"""A batch norm cannot train on one example."""
+
+
+class Ranks:
+    """One process for each of the Trainer's devices. They serve until `close`."""
+
+    def __init__(self, options: TrainerOptions, count: int) -> None:
+        self.meeting = tempfile.mkdtemp(prefix="cenas-ddp-")
+        self.pipes: list[Connection] = []
+        self.processes: list[subprocess.Popen[bytes]] = []
+        loopback = "lo0" if sys.platform == "darwin" else "lo"
+        environment = {
+            "GLOO_SOCKET_IFNAME": loopback,
+            "NCCL_SOCKET_IFNAME": loopback,
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(sys.path),
+            "OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count)),
+            "NODE_RANK": "0",
+        }
+        for rank in range(count):
+            ours, theirs = Pipe()
+            with theirs:
+                process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                    env=environment | {"LOCAL_RANK": str(rank)},
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    pass_fds=[theirs.fileno()],
+                    process_group=0,  # Ctrl-C is for the run's process, which then ends these.
+                )
+            self.pipes.append(ours)
+            self.processes.append(process)
+        self.greeting: object = (dict(options), self.meeting)
+
+    def ready(self) -> None:
+        """Wait until the ranks have met."""
+        if self.greeting:
+            self._ask(self.greeting, None)
+            self.greeting = None
+
+    def fit(self, task: Task) -> None:
+        self.ready()
+        self._ask(task.portable(), task)
+
+    def close(self) -> None:
+        for process, pipe in zip(self.processes, self.pipes, strict=True):
+            process.kill()
+            process.wait()
+            pipe.close()
+        shutil.rmtree(self.meeting, ignore_errors=True)
+
+    def _ask(self, request: object, task: Task | None) -> None:
+        """Pass the ranks' news to `task`, until each has said None."""
+        message = pickle.dumps(request)
+        for pipe in self.pipes:
+            with suppress(ConnectionError):  # Reading from it will tell.
+                pipe.send_bytes(message)
+        busy = list(self.pipes)
+        while busy:
+            for pipe in wait(busy):
+                assert isinstance(pipe, Connection)
+                news = self._read(pipe)
+                if news is None:
+                    busy.remove(pipe)
+                elif isinstance(news, str):
+                    raise RuntimeError(f"DDP rank {self.pipes.index(pipe)} failed:\n{news}")
+                elif task:
+                    task.receive(news)
+
+    def _read(self, pipe: Connection) -> News | str | None:
+        try:
+            return pipe.recv()
+        except (EOFError, OSError):
+            rank = self.pipes.index(pipe)
+            raise UserError(
+                f"DDP rank {rank} ended with status {self.processes[rank].wait()}; "
+                "the same command carries on"
+            ) from None
+
+
+def serve(pipe: Connection) -> None:
+    options, meeting = pipe.recv()
+    requests: SimpleQueue[bytes] = SimpleQueue()
+
+    def listen() -> None:
+        """The pipe closes when the run's process ends, however that happens."""
+        with suppress(EOFError, OSError):
+            while True:
+                requests.put(pipe.recv_bytes())
+        shutil.rmtree(meeting, ignore_errors=True)
+        os._exit(1)
+
+    threading.Thread(target=listen, daemon=True).start()
+    try:
+        _meet(options, Path(meeting))
+        while True:
+            pipe.send(None)
+            job, progress = pickle.loads(requests.get())
+            # Evolved networks can hold parameters that no output depends on.
+            strategy = DDPStrategy(find_unused_parameters=True)
+            fit_for_another(job, progress, options | {"strategy": strategy}, pipe.send)
+            del job, progress, strategy
+            torch.cuda.empty_cache()
+    except Exception:
+        with suppress(OSError):
+            pipe.send(traceback.format_exc())
+        threading.Event().wait()  # Leaving now would fail the other ranks, and hide the cause.
+
+
+def _meet(options: TrainerOptions, meeting: Path) -> None:
+    """Through a private file, where Lightning would open a port to the whole network."""
+    trainer = make_trainer({**options, "strategy": "ddp"})
+    device = trainer.strategy.root_device
+    if on_gpu := device.type == "cuda":
+        torch.cuda.set_device(device)
+    distributed.init_process_group(
+        "nccl" if on_gpu else "gloo",
+        store=distributed.FileStore(str(meeting / "store"), trainer.num_devices),
+        rank=trainer.local_rank,
+        world_size=trainer.num_devices,
+        device_id=device if on_gpu else None,
+    )
+
+
+if __name__ == "__main__":
+    serve(Connection(int(sys.argv[1])))

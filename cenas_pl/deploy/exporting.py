@@ -30,7 +30,7 @@ FILES = {"onnx": "model.onnx", "onnx-int8": "model.int8.onnx", "pt2": "model.pt2
 CALIBRATION_IMAGES = 256
 CHECK_IMAGES = 10_000
 TOLERANCE = 1e-3
-"""On any class's probability, for the exports that compute in float."""
+"""As a share of the largest logit, for the exports that compute in float."""
 INT8_AGREEMENT = 0.95
 
 
@@ -86,11 +86,10 @@ def export(
 
 
 def require_same(exported: Tensor, wanted: Tensor) -> None:
-    """A model whose training diverged is still saved, so NaN counts as equal to NaN."""
-    difference = float((exported.softmax(1) - wanted.softmax(1)).abs().nan_to_num().max())
-    lost = wanted.isfinite().all() and not exported.isfinite().all()
-    if difference > TOLERANCE or lost:
-        raise RuntimeError(f"the export's probabilities differ from PyTorch's by {difference:.2g}")
+    """A model whose training diverged is still saved, and has nothing to be compared with."""
+    difference = float((exported - wanted).abs().max() / wanted.abs().max().clamp(min=1))
+    if wanted.isfinite().all() and not difference <= TOLERANCE:
+        raise RuntimeError(f"the export's logits differ from PyTorch's by {difference:.2%}")
 
 
 def _share(hits: Tensor) -> float:

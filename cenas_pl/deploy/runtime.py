@@ -2,19 +2,23 @@
 
 import hashlib
 import json
+import runpy
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import onnx
 import onnxruntime as ort
 from numpy.typing import ArrayLike
 
 from ..card import MAX_INPUT_SIZE, MAX_MODEL_BYTES, reading
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 MAX_WORKING_BYTES = 3 * 2**30
 BATCH_VALUES = 1 << 18
@@ -49,7 +53,7 @@ class Session:
     def open(cls, path: Path) -> Self:
         """A file that may be damaged or a stranger's."""
         with reading(path, MAX_MODEL_BYTES) as content:
-            _vet(onnx.load_model_from_string(content))
+            _vet(_model_message().FromString(content))
             session = cls(content, trusted=False)
             if not 1 <= session.size <= MAX_INPUT_SIZE:
                 raise ValueError(f"the input size must be from 1 to {MAX_INPUT_SIZE}")
@@ -86,20 +90,22 @@ def quartile_ms(call: Callable[[], object]) -> float:
     return 1000 * float(np.quantile(np.diff(clock), 0.25))
 
 
-def sealed(model: onnx.ModelProto, metadata: dict[str, str]) -> bytes:
+def sealed(model: "ModelProto", metadata: dict[str, str]) -> bytes:
     """The model's file, with a checksum by which `Session.open` notices damaged weights."""
-    onnx.helper.set_model_props(model, metadata | {"weights_sha256": _checksum(model)})
+    del model.metadata_props[:]
+    for key, value in (metadata | {"weights_sha256": _checksum(model)}).items():
+        model.metadata_props.add(key=key, value=value)
     return model.SerializeToString()
 
 
-def _checksum(model: onnx.ModelProto) -> str:
+def _checksum(model: "ModelProto") -> str:
     digest = hashlib.sha256()
     for tensor in model.graph.initializer:
         digest.update(tensor.raw_data)
     return digest.hexdigest()
 
 
-def _vet(model: onnx.ModelProto) -> None:
+def _vet(model: "ModelProto") -> None:
     """Only standard operators, with no loops and no references to other files."""
     graph = model.graph
     attributes = [attribute for node in graph.node for attribute in node.attribute]
@@ -111,6 +117,14 @@ def _vet(model: onnx.ModelProto) -> None:
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     if metadata.get("weights_sha256") != _checksum(model):
         raise ValueError("its weights do not match their checksum")
+
+
+@cache
+def _model_message() -> type["ModelProto"]:
+    """ONNX's schema alone, since the whole package takes longer to import than the runtime."""
+    package = find_spec("onnx")
+    assert package and package.origin
+    return runpy.run_path(str(Path(package.origin).with_name("onnx_ml_pb2.py")))["ModelProto"]
 
 
 @cache

@@ -75,7 +75,7 @@ def test_a_network_that_is_not_a_graph_gains_a_class(photos, write_digits, tmp_p
         out=tmp_path / "run",
         target={"size": 8},
         search={"population": 2, "evaluations": 2, "options": {}},
-        amoebanet={"epochs": 0, "size": 8, "final_repeats": 1, "final_width": 8},
+        amoebanet={"epochs": 0.1, "size": 8, "final_repeats": 1, "final_width": 8},
         finetune={"epochs": 0, "finalists": 1, "baseline": False},
     )
     few = write_digits(tmp_path / "few", 4, 0, 5)

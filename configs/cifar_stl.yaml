@@ -1,7 +1,8 @@
+# The default method. The other three tasks change the data and how long it is trained on.
 name: cifar_stl
-source: {model: convnet, data: cifar10, epochs: 30, batch_size: 512}
+source: {model: convnet, data: cifar10, epochs: 20, batch_size: 512, learning_rate: 6.0e-3}
 target: {data: stl10}
 budget: {params: 135000}
-search: {algorithm: surrogate, evaluations: 120}
-distill: {views: 1000000, replay: 0.5, temperature: 1}
-finetune: {epochs: 90, batch_size: 256}
+search: {algorithm: surrogate, evaluations: 80, options: {proposals: 24}}
+distill: {views: 600000, replay: 0.4}
+finetune: {epochs: 150, batch_size: 512, learning_rate: 8.0e-3, trial: 0.04}

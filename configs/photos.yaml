@@ -1,7 +1,8 @@
+# A folder of photos, from networks pretrained on ImageNet: cenas train PHOTOS --budget.macs 5e6
 name: photos
 source: {model: [timm/mobilenetv3_small_100, timm/mobilenetv3_small_050]}
 target: {size: 160}
 expansion: {sizes: [64, 80, 96, 112, 128, 160]}
-search: {algorithm: surrogate, evaluations: 100}
-distill: {teacher: timm/mobilenetv3_large_100, views: 4000, temperature: 1}
-finetune: {epochs: 10, min_steps: 600, batch_size: 50, learning_rate: 2e-3, finalists: 1}
+search: {algorithm: surrogate, evaluations: 100, options: {proposals: 24}}
+distill: {teacher: timm/mobilenetv3_large_100, views: 4000, mix: 0.75}
+finetune: {epochs: 10, min_steps: 600, batch_size: 50, learning_rate: 1.5e-3, holdout: 0.2}

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from evolution.settings import SearchSettings
 
+from ..errors import UserError
 from .amoebanet import AmoebaNet
 from .backprop_neat import BackpropNeat
 from .checks import at_least, within
@@ -60,6 +61,11 @@ class Source(Recipe):
     classes: list[str] | None = None
     """Train it on these classes only."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.model:
+            raise UserError("source.model must name at least one network")
+
 
 @dataclass
 class Target:
@@ -105,6 +111,8 @@ class Expansion:
     alphas: Literal["solved", "evolved", "inherited", "scratch"] = "solved"
     """`solved` by least squares or `evolved` as in the paper. Its NAS baselines have no alphas:
     their weights are `inherited` from the source and the parents, or start from `scratch`."""
+    repair: bool = True
+    """With `solved`, mend each cut by least squares. Without, filters are only sliced away."""
     sizes: list[int] = field(default_factory=list)
     """Input sizes to choose from; by default the target's own."""
     images: int | None = 1000
@@ -115,6 +123,8 @@ class Expansion:
     def __post_init__(self) -> None:
         at_least(self, 0, "candidate_epochs")
         at_least(self, 2, "images")
+        if not all(4 <= size <= 1024 for size in self.sizes):
+            raise UserError(f"expansion.sizes must be from 4 to 1024: {self.sizes}")
 
 
 @dataclass
@@ -124,19 +134,18 @@ class Distill:
     teacher: str | None = "baseline"
     """`baseline` for the fine-tuned source, `timm/NAME` for a frozen model, or null for none."""
     views: int = 100_000
-    """The most augmented views that the teacher labels."""
+    """How many augmented views the teacher labels, and at least two for each image."""
     mix: float = 0.5
     """The share of views that blend two images."""
     replay: float = 0.0
     """The share of views that show the source's training images, which only the teacher labels."""
-    temperature: float = 2.0
-    """Softens the teacher's labels."""
     weight: float = 0.7
     """The teacher's share of each label."""
 
     def __post_init__(self) -> None:
         at_least(self, 1, "views")
-        at_least(self, 0.1, "temperature")
+        if self.teacher not in (None, "baseline") and not str(self.teacher).startswith("timm/"):
+            raise UserError(f"distill.teacher must be baseline, timm/NAME or null: {self.teacher}")
         within(self, 0, 1, "mix", "replay", "weight")
 
 

@@ -76,13 +76,17 @@ class SolvedSpace(ExpansionSpace):
 
         return lru_cache(maxsize=8 // len(self.folds))(references)
 
+    def express(self, genome: Genome, reference: Reference) -> GraphNetwork:
+        repair = self.config.expansion.repair
+        return express(self.on_device[genome.source], genome, reference if repair else None)[0]
+
     def held_out(self, genome: Genome) -> tuple[Tensor, Tensor]:
         """Logits for images that neither the repair nor the head was solved on, and labels."""
         images = self.images.resized(genome.size)
         step, features = batch_size(images, self.device), []
         references = self.references(genome.source, genome.size)
         for (_, held), reference in zip(self.folds, references, strict=True):
-            network, _ = express(self.on_device[genome.source], genome, reference)
+            network = self.express(genome, reference)
             with autocast(self.device, network, wanted=self.device.type == "cpu"):
                 features += [network.embed(images.take(i)[0]).float() for i in held.split(step)]
         labels = images.labels[torch.cat([held for _, held in self.folds])]
@@ -121,7 +125,7 @@ class SolvedSpace(ExpansionSpace):
     def network(self, genome: Genome, weights: bytes | None = None) -> GraphNetwork:
         source = self.on_device[genome.source]
         views = self.views(genome.size, torch.arange(len(self.probe)), FINALIST_VIEWS)
-        network, _ = express(source, genome, Reference(source.network, views))
+        network = self.express(genome, Reference(source.network, views))
         if self.config.finetune.epochs:
             rebase_norms(network, views)
             network.clear_head()

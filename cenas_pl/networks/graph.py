@@ -70,6 +70,10 @@ class Layer:
                 x, weight = x.contiguous(), weight.flatten(1).view(weight.shape)
             elif x.is_cuda and (self.kernel, self.stride, self.padding) == (1, 1, 0):
                 return F.linear(x.permute(0, 2, 3, 1), weight.flatten(1), bias).permute(0, 3, 1, 2)
+            elif x.is_cuda and x.shape[1] == 3:  # tensor cores want channels in eights
+                x, weight = (
+                    F.pad(t.permute(0, 2, 3, 1), (0, 5)).permute(0, 3, 1, 2) for t in (x, weight)
+                )
             groups = self.width if self.op == "depthwise" else 1
             return F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, groups)
         match self.op:

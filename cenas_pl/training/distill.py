@@ -62,8 +62,8 @@ class Views(Examples):
 
 def draw_views(images: Images, classes: int, settings: Distill, recipe: Recipe) -> Views:
     """With true labels as targets: none for an `UNLABELLED` image, and a blend's in proportion."""
-    count = settings.views
     known, unknown = ((images.labels != UNLABELLED) == flag for flag in (True, False))
+    count = max(settings.views, 2 * int(known.sum()))
     replayed = round(count * settings.replay) if unknown.any() else 0
     first = torch.cat([_evenly(known, count - replayed), _evenly(unknown, replayed)])
     first = first[torch.randperm(count)]
@@ -100,7 +100,7 @@ def teach(
     def label(batch: tuple[Tensor, Tensor]) -> Tensor:
         x, truth = batch
         with autocast(x.device, teacher):
-            soft = F.softmax(teacher(x).float() / settings.temperature, 1)
+            soft = F.softmax(teacher(x).float(), 1)
         truth = (1 - settings.weight) * truth
         return (truth + (1 - truth.sum(1, keepdim=True)) * soft).half()
 

@@ -1,0 +1,126 @@
+"""What a user would do instead with a folder of photos: fine-tune a small model, or prune one."""
+
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import msgspec
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from cenas_pl.config import Config
+from cenas_pl.expansion.head import solve_head
+from cenas_pl.expansion.sources import timm_model
+from cenas_pl.expansion.teacher import FrozenTeacher
+from cenas_pl.expansion.tracing import trace
+from cenas_pl.networks.base import as_floats
+from cenas_pl.networks.graph import GraphNetwork
+from cenas_pl.systems.images import ImageTask
+from cenas_pl.training import Job
+from cenas_pl.training.distill import draw_views, teach
+from cenas_pl.training.learner import fit_together
+
+MODELS = {
+    "timm/mobilenetv3_small_050": (48, 64, 96, 128, 160),
+    "timm/mobilenetv3_small_100": (48, 64, 96, 128, 160),
+    "timm/mobilenetv4_conv_small": (48, 64),
+}
+PRUNED = "timm/mobilenetv3_small_100", (96, 128)
+RECIPES = {"frozen norms": (True, 3e-4), "live norms": (False, 1.5e-3)}
+STEPS, DISTILLED_STEPS = 300, 600
+PRUNING_STEPS = 40
+
+
+def fine_tuned(config: Config, distilled: bool) -> list[dict[str, Any]]:
+    task = ImageTask(config)
+    networks = {}
+    for name, sizes in MODELS.items():
+        module = timm_model(name, num_classes=len(task.classes))
+        networks |= {f"{name} at {size} px": _traced(module, size) for size in sizes}
+    return _trained(task, networks, distilled)
+
+
+def pruned(config: Config, budgets: Sequence[float]) -> list[dict[str, Any]]:
+    task, (name, sizes) = ImageTask(config), PRUNED
+    networks = {
+        f"{name} at {size} px, pruned to {macs:g}": network
+        for size in sizes
+        for macs, network in _pruning(task, name, size, budgets)
+    }
+    return _trained(task, networks, distilled=False)
+
+
+def _traced(module: Any, size: int) -> GraphNetwork:
+    """The same function in the form that our training loop runs fastest."""
+    facts = module.pretrained_cfg
+    network = trace(module, "peer", size, facts["mean"], facts["std"])
+    network.clear_head()
+    return network
+
+
+def _pruning(
+    task: ImageTask, name: str, size: int, budgets: Sequence[float]
+) -> Iterator[tuple[float, GraphNetwork]]:
+    """Torch-Pruning's global Taylor criterion in small steps, under a solved head."""
+    import torch_pruning as tp
+
+    module: Any = timm_model(name, num_classes=len(task.classes))
+    train = task.data.train.resized(size)
+    images, labels = train.take(torch.randperm(len(train))[:128])
+    images = _traced(module, size).normalise(as_floats(images))
+    with torch.no_grad():
+        features = module.forward_head(module.forward_features(images), pre_logits=True)
+    ridge = solve_head(features, labels, len(task.classes))
+    head: nn.Linear = module.get_classifier()
+    head.load_state_dict({"weight": ridge.weight, "bias": ridge.bias})
+    pruner = tp.pruner.BasePruner(
+        module,
+        images[:1],
+        importance=tp.importance.GroupTaylorImportance(),
+        global_pruning=True,
+        pruning_ratio=0.9,
+        max_pruning_ratio=0.9,
+        iterative_steps=PRUNING_STEPS,
+        ignored_layers=[head],
+    )
+    waiting = sorted(budgets)
+    for _ in range(PRUNING_STEPS):
+        network = _traced(module, size)
+        while waiting and network.cost()["macs"] <= waiting[-1]:
+            yield waiting.pop(), network
+        if not waiting:
+            return
+        batch = torch.randperm(len(labels))[:64]
+        F.cross_entropy(module(images[batch]), labels[batch]).backward()
+        pruner.step()
+        module.zero_grad()
+
+
+def _trained(
+    task: ImageTask, networks: dict[str, GraphNetwork], distilled: bool
+) -> list[dict[str, Any]]:
+    """Each network under each recipe."""
+    config, jobs = task.config, dict[str, Job]()
+    if distilled:
+        teacher = FrozenTeacher(str(config.distill.teacher))
+        teacher.learn(task.data.train, len(task.classes), config.trainer)
+        views = draw_views(task.data.train, len(task.classes), config.distill, config.finetune)
+        views = teach(views, teacher, config.distill, config.trainer)
+    steps = min(config.finetune.min_steps, DISTILLED_STEPS if distilled else STEPS)
+    for (name, network), (title, (frozen, rate)) in product(networks.items(), RECIPES.items()):
+        job = task.job(deepcopy(network), final=True)
+        examples = views.resized(network.size) if distilled else job.examples
+        recipe = replace(job.recipe, learning_rate=rate, min_steps=steps)
+        job = replace(job, examples=examples, recipe=recipe, frozen_norms=frozen, epoch=1)
+        jobs[f"{name}, {title}"] = job
+    fit_together(list(jobs.values()), config.trainer)
+    return [{"name": name, **_figures(task, job.network)} for name, job in jobs.items()]
+
+
+def _figures(task: ImageTask, network: nn.Module) -> dict[str, Any]:
+    assert isinstance(network, GraphNetwork)
+    architecture = msgspec.to_builtins(network.architecture)
+    return task.test(network) | network.cost() | {"architecture": architecture}

@@ -1,0 +1,117 @@
+"""Is the gain the search's or the recipe's? Evolution, random search and a hand-made network.
+
+All three have the same parameter budget, teacher and fine-tuning. The hand-made network is the
+source's design scaled down, trained on the source set as the source was. The source and the
+teacher are trained once; a seed changes the search, the hand-made network and the fine-tuning.
+"""
+
+import json
+import tempfile
+import time
+from bisect import bisect
+from dataclasses import replace
+from functools import cache, partial
+from itertools import product
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+import torch
+
+from cenas_pl.config.parser import parse_config
+from cenas_pl.expansion.builtin import convnet
+from cenas_pl.expansion.norms import rebase_norms
+from cenas_pl.finetune import finetune
+from cenas_pl.networks.base import Network
+from cenas_pl.networks.graph import GraphNetwork
+from cenas_pl.pipeline import evolve, open_system
+from cenas_pl.run import Run
+from cenas_pl.systems.base import Finalist
+from cenas_pl.systems.cenas import Cenas
+from cenas_pl.tracking import Tracker
+from cenas_pl.training import Job
+from cenas_pl.training.augment import Augmented
+
+from .resumable import arguments, kept
+
+ARMS = ["evolved", "random", "hand_made"]
+HAND_MADE = 32, 56, 88
+
+
+class Task:
+    def __init__(self, options: list[str], scratch: Path) -> None:
+        self.config, self.scratch = parse_config([*options, "--wandb.mode=disabled"]), scratch
+        system = open_system(self.config)
+        assert isinstance(system, Cenas)
+        self.system, run = system, self.run("shared")
+        self.space = system.space(run)
+        system.baseline(run)
+
+    def run(self, name: str) -> Run:
+        (folder := self.scratch / self.config.name / name).mkdir(parents=True)
+        return Run(self.system.config, folder, Tracker(self.config, folder), time.monotonic())
+
+    def measure(self, arm: str, seed: int) -> dict[str, Any]:
+        algorithm = "random" if arm == "random" else self.config.search.algorithm
+        search = replace(self.config.search, algorithm=algorithm)
+        self.system.config = replace(self.config, seed=seed, search=search)
+        run = self.run(f"{arm}-{seed}")
+        network = self.hand_made(run) if arm == "hand_made" else self.searched(run)
+        return self.system.test(network) | network.cost()
+
+    def searched(self, run: Run) -> Network:
+        records = self.system.finalists(evolve(self.space, run))
+        finalists = [Finalist(r, self.system.network(r.genome, None)) for r in records]
+        return finetune(self.system, run, finalists)[0].network
+
+    def hand_made(self, run: Run) -> Network:
+        config, source, train = run.config, self.system.stock.data, self.system.data.train
+        assert source and config.budget.params and len(source.classes) == len(self.system.classes)
+
+        def build(percent: int) -> GraphNetwork:
+            widths = [max(1, width * percent // 100) for width in HAND_MADE]
+            return GraphNetwork(convnet(widths, len(source.classes), train.size))
+
+        percent = bisect(range(200), config.budget.params, key=lambda p: build(p).cost()["params"])
+        torch.manual_seed(config.seed)
+        network, images = build(percent - 1), Augmented(source.train, config.source)
+        run.fit({"source": Job(network, images, config.source, config.seed)}, 1)
+        rebase_norms(network, train.take(torch.randperm(len(train))[:256])[0])
+        network.clear_head()
+        run.fit({"winner": self.system.job(network, final=True)}, 1)
+        return network
+
+
+def main() -> None:
+    parser = arguments(__doc__, "search_gain", ARMS)
+    parser.add_argument("--tasks", nargs="+", default=["cifar_stl", "stl_cifar"])
+    options, overrides = parser.parse_known_args()
+    rows: dict[str, list[dict[str, Any]]] = {}
+    with tempfile.TemporaryDirectory() as scratch:
+
+        @cache
+        def task(name: str) -> Task:
+            return Task(
+                ["--config", name, "--data_dir", options.data_dir, *overrides], Path(scratch)
+            )
+
+        def measure(name: str, arm: str, seed: int) -> dict[str, Any]:
+            return task(name).measure(arm, seed)
+
+        for name, seed, arm in product(options.tasks, options.seeds, options.arms):
+            path = options.results / f"{name}-{arm}-{seed}.json"
+            rows.setdefault(f"{name} {arm}", []).append(
+                kept(path, partial(measure, name, arm, seed))
+            )
+    summary = {
+        title: {
+            "accuracies": [run["test_accuracy"] for run in runs],
+            **{key: mean(run[key] for run in runs) for key in ("test_accuracy", "params", "macs")},
+        }
+        for title, runs in rows.items()
+    }
+    print(json.dumps(summary))
+
+
+if __name__ == "__main__":
+    main()

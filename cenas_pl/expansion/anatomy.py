@@ -83,11 +83,13 @@ class Anatomy:
         plain = layer.op == "conv" and self.group_of[layer.name] in self.plain
         return first if plain and sides[layer.name] == sides[first] > 1 else None
 
-    def passes_identity(self, at: int) -> bool:
+    def passes_identity(self, name: str, removed: Sequence[int] = ()) -> bool:
         """Whether a ReLU layer after this one can be an identity, at any width."""
-        group = self.group_of[self.graph.layers[at].name]
-        writer = self.graph.layers[self.skeleton.places[group]]
-        return group in self.plain and writer.activation in ("relu", "relu6")
+        if (group := self.group_of[name]) not in self.plain:
+            return False
+        if (writer := self.skeleton.places[group]) in removed:
+            return self.passes_identity(self.bypass[writer], removed)
+        return self.graph.layers[writer].activation in ("relu", "relu6")
 
     def depth(self, genome: Genome) -> float:
         """The genome's convolutions over maps, as a share of the source's."""
@@ -100,7 +102,7 @@ class Anatomy:
         return count(self.plan(at_our_size, 1)[0]) / count(self.graph)
 
     def plan(self, genome: Genome, classes: int) -> tuple[Graph, dict[str, int]]:
-        """The genome's graph, and for each layer the index in `genome.parts` that sets its width."""
+        """The genome's graph, and for each layer which of `genome.parts` sets its width."""
         widths = [part.width for part in genome.parts] + [3]
         layers: list[Layer] = []
         part_of, output_of = {INPUT: FIXED}, {INPUT: INPUT}
@@ -122,7 +124,7 @@ class Anatomy:
                 norm = self.graph.layers[0].norm
                 new = Layer(f"added{index}", "conv", (), 0, added.kernel, 1, added.kernel // 2)
                 new = replace(new, bias=norm is None, norm=norm)
-                if self.passes_identity(at) and at not in genome.removed:
+                if self.passes_identity(layer.name, genome.removed):
                     part = len(genome.groups) + index
                     output = append(replace(new, activation="relu"), (output,), part)
                 else:

@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ..networks.graph import INPUT, Graph, Layer, Op
+from torch import nn
+
+from ..networks.graph import INPUT, Graph, GraphNetwork, Layer, Op
 
 EPSILON = 1e-5
 
@@ -24,7 +26,19 @@ def cifarnet(classes: int, size: int) -> Graph:
         chain.then("conv", width, kernel=5, padding=2, bias=True, activation="relu")
         chain.then("max", kernel=2, stride=2)
     chain.then("conv", 128, kernel=size // 4, bias=True, activation="relu")
-    return Graph(tuple(chain), classes, size)
+    return Graph(tuple(chain), classes, size, mean=(0.0, 0.0, 0.0), std=(1.0, 1.0, 1.0))
+
+
+def keras_initialised(network: GraphNetwork) -> GraphNetwork:
+    """Glorot's uniform weights and biases of zero, as the paper's networks had."""
+    sides = network.architecture.sides()
+    for name, parameter in network.named_parameters():
+        if parameter.ndim > 1:
+            dense = name == "head.weight" or sides[name.split(".")[1]] == 1
+            nn.init.xavier_uniform_(parameter.flatten(1) if dense else parameter)
+        elif name.endswith("bias"):
+            nn.init.zeros_(parameter)
+    return network
 
 
 def convnet(widths: Sequence[int], classes: int, size: int) -> Graph:

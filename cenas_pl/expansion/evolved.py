@@ -1,61 +1,88 @@
-"""The paper's search space: alphas evolve, and fitness is accuracy on the training images."""
+"""The paper's search space: alphas evolve, and no candidate is trained."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from random import Random
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 
 import torch
+from torch import Tensor, nn
 
-from datamodules.images import Images
-from evolution.engine import Outcome
-from evolution.genomes.expansion import Filter, Filters, Genome
-from evolution.genomes.expansion_operators import PaperOperators
-from evolution.space import Candidate, Metrics, Record
+from evolution.genomes.expansion import Genome
+from evolution.space import Candidate, Evaluation, Metrics
 
-from ..config import Config
-from ..networks.graph import GraphNetwork
-from ..training import accuracies
-from ..training.scoring import batch_size
-from .budget import Fitter
-from .express import Source, express
-from .space import ExpansionSpace
+from ..training.scoring import Scorer, batch_size
+from .calculator import Calculator
+from .formulas import is_chain, logits_of
+from .paper import PaperSpace
+
+CPU_MEMORY = 2 << 30
+GPU_MEMORY_SHARE = 0.4
+"""Of its free memory. Both bound the activations that are kept between candidates."""
+GPU_BATCH_FACTOR = 3
+"""The host waits for the GPU once for each batch."""
 
 
-class EvolvedSpace(ExpansionSpace):
-    def __init__(
-        self, config: Config, sources: Mapping[str, Source], fitter: Fitter, probe: Images
-    ) -> None:
-        super().__init__(config, sources, fitter, probe)
-        operators = PaperOperators(self.skeletons)
-        self.mutations, self.crossovers = operators.mutations(), operators.crossovers()
+class EvolvedSpace(PaperSpace):
+    def evaluate(self, candidates: Sequence[Candidate[Genome]]) -> list[Evaluation]:
+        scorer = Scorer(nn.Identity(), lambda _: self.race(candidates), lambda _: range(1))
+        [scores] = scorer.run(self.config.trainer)
+        pairs = zip(candidates, scores, strict=True)
+        return [Evaluation(self.fitter.with_costs(c.genome, metrics)) for c, metrics in pairs]
 
-    def seeds(self) -> Sequence[Genome]:
-        """Each source as it is, under the head that the class mapping gives."""
-        seeds = []
-        for source in self.sources.values():
-            rows = [
-                Filter(row, 0, tuple((round(a, 6), f) for f, a in enumerate(alphas) if a >= 1e-6))
-                for row, alphas in enumerate(source.mapping.tolist())
-            ]
-            skeleton = source.anatomy.skeleton
-            whole = skeleton.whole(skeleton.sizes[-1])
-            seeds.append(replace(whole, head=Filters(len(rows), tuple(rows))))
-        return seeds
+    @torch.no_grad()
+    def race(self, candidates: Sequence[Candidate[Genome]]) -> list[Metrics]:
+        """All see each batch in turn. One drops out when its mistakes put it below its cutoff."""
+        forwards = [self.forward(candidate.genome) for candidate in candidates]
+        support = self.probe.labels.bincount().double()
+        right = support.repeat(len(candidates), 1)
+        fitness = [1.0] * len(candidates)
+        running = list(range(len(candidates)))
+        for batch, indices in enumerate(self.batches):
+            labels = self.probe.labels[indices]
+            logits = torch.stack([forwards[place](batch) for place in running])
+            answers = torch.where(logits.isfinite().all(2), logits.argmax(2), torch.nan).cpu()
+            wrong = answers.where(answers.isnan(), answers != labels).double()
+            right[running] -= torch.zeros_like(right[running]).index_add_(1, labels, wrong)
+            # Rounded, so that equal accuracies tie however they add up.
+            fitness = (right / support)[:, support > 0].mean(1).round(decimals=12).tolist()
+            running = [p for p in running if fitness[p] >= (candidates[p].cutoff or 0)]
+            if not running:
+                break
+        return [{"fitness": each} for each in fitness]
 
-    def sample(self, rng: Random) -> Genome:
-        return rng.choice(list(self.mutations.values()))(rng.choice(self.seeds()), rng)
+    def forward(self, genome: Genome) -> Callable[[int], Tensor]:
+        """From a batch's number to its logits."""
+        if calculator := self.calculators.get(genome.source):
+            formula = logits_of(self.sources[genome.source].anatomy, genome)
+            return lambda batch: calculator.value(formula, batch).flatten(1)
+        network = self.network(genome)
+        return lambda batch: network(self.pixels(genome.size, batch))
 
-    def finalists(self, outcome: Outcome, count: int) -> Sequence[Record[Genome]]:
-        return outcome.population[:count]
+    @cached_property
+    def batches(self) -> Sequence[Tensor]:
+        """The images' indices, first those that the first seed gets most wrong."""
+        seed, size = self.seeds()[0], batch_size(self.images, self.device)
+        size *= GPU_BATCH_FACTOR if self.device.type == "cuda" else 1
+        network, margins = self.network(seed), []
+        for x, y in self.images.resized(seed.size).batches(size):
+            logits = network(x)
+            rivals = logits.scatter(1, y[:, None], -torch.inf)
+            margins.append(logits.gather(1, y[:, None])[:, 0] - rivals.amax(1))
+        return torch.cat(margins).argsort(stable=True).cpu().split(size)
 
-    def network(self, genome: Genome, weights: bytes | None = None) -> GraphNetwork:
-        return express(self.on_device[genome.source], genome)[0]
+    def pixels(self, size: int, batch: int) -> Tensor:
+        return self.images.resized(size).take(self.batches[batch])[0]
 
-    def plain(self, uncut: Genome) -> GraphNetwork:
-        return self.network(uncut)
-
-    def score(self, candidate: Candidate[Genome]) -> Metrics:
-        network = self.network(candidate.genome)
-        images = self.images.resized(network.size)
-        logits = torch.cat([network(x) for x, _ in images.batches(batch_size(images, self.device))])
-        return {"fitness": accuracies(logits.cpu(), images.labels)[1]}
+    @cached_property
+    def calculators(self) -> dict[str, Calculator]:
+        memory = CPU_MEMORY
+        if self.device.type == "cuda":
+            memory = int(GPU_MEMORY_SHARE * torch.cuda.mem_get_info(self.device)[0])
+        return {
+            name: Calculator(
+                source.network,
+                partial(self.pixels, self.skeletons[name].sizes[-1]),
+                memory // len(self.sources),
+            )
+            for name, source in self.on_device.items()
+            if is_chain(source.anatomy)
+        }

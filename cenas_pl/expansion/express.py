@@ -73,7 +73,7 @@ def _index(slots: tuple[int, ...], device: torch.device) -> Tensor:
     return torch.tensor(slots, device=device)
 
 
-def _shares(slots: tuple[int, ...], available: int, device: torch.device) -> Tensor:
+def copy_shares(slots: tuple[int, ...], available: int, device: torch.device) -> Tensor:
     """[channels, available]: copies of a filter divide its outgoing weights."""
     if slots == tuple(range(min(len(slots), available))):
         return torch.eye(len(slots), available, device=device)
@@ -100,7 +100,7 @@ def express(
 
     def reread(weight: Tensor, ours: str, theirs: str) -> tuple[Tensor, Tensor]:
         """Kernels that read the source's tensor `theirs`, for our tensor `ours`; and a shift."""
-        alphas = _shares(channels[ours].slots, weight.shape[1], device)
+        alphas = copy_shares(channels[ours].slots, weight.shape[1], device)
         offset = torch.zeros(weight.shape[1], device=device)
         if reference is not None and ours != INPUT:
             alphas *= channels[ours].group == anatomy.group_of[theirs]

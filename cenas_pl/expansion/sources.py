@@ -12,7 +12,7 @@ from ..errors import UserError
 from ..model import load, save_model
 from ..networks.graph import GraphNetwork
 from ..training.checkpoints import to_bytes
-from .builtin import BUILT_IN
+from .builtin import BUILT_IN, keras_initialised
 from .tracing import Colour, trace
 
 TIMM = "timm/"
@@ -92,4 +92,5 @@ def untrained(name: str, classes: Sequence[str], size: int, seed: int) -> Origin
     if min(graph.sides().values()) < 1:
         raise UserError(f"{size} px is too small for {name}; raise target.size")
     torch.manual_seed(seed)
-    return Origin(name, GraphNetwork(graph), classes)
+    network = GraphNetwork(graph)
+    return Origin(name, keras_initialised(network) if name == "cifarnet" else network, classes)

@@ -20,6 +20,7 @@ from ..expansion.budget import Fitter
 from ..expansion.builtin import BUILT_IN
 from ..expansion.evolved import EvolvedSpace
 from ..expansion.explain import explain
+from ..expansion.nas import NasSpace
 from ..expansion.solved import SolvedSpace
 from ..expansion.space import ExpansionSpace
 from ..expansion.stock import Stock, source_names
@@ -32,6 +33,12 @@ from ..training.distill import UNLABELLED, Views, draw_views, teach
 from .base import Finalist
 from .images import ImageSystem, open_images
 
+SPACES: dict[str, type[SolvedSpace | EvolvedSpace | NasSpace]] = {
+    "solved": SolvedSpace,
+    "evolved": EvolvedSpace,
+    "inherited": NasSpace,
+    "scratch": NasSpace,
+}
 BASELINE_TIME_SHARE = 0.3
 TEACHER_TIME_SHARE = 0.2
 JUDGES = 200
@@ -79,7 +86,7 @@ class Cenas(ImageSystem[Genome]):
             name: self.stock.introduce(name, self.probe, len(self.classes), sort=solved)
             for name in self.stock.origins
         }
-        space_type = SolvedSpace if solved else EvolvedSpace
+        space_type = SPACES[self.config.expansion.alphas]
         self.expansion: ExpansionSpace = space_type(self.config, sources, self.fitter, self.probe)
         return self.expansion
 

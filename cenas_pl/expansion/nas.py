@@ -1,0 +1,77 @@
+"""The paper's NAS and NAS-T: only the architecture evolves, and every candidate is trained."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from datamodules.images import Images
+from evolution.genomes.expansion import Genome
+from evolution.space import Candidate, Evaluation
+
+from ..config import Config
+from ..networks.graph import GraphNetwork
+from ..networks.inheritance import inherit, pieces
+from ..training import Job, accuracies, fit, infer
+from ..training.augment import Augmented
+from ..training.checkpoints import to_bytes
+from ..training.devices import one_device
+from .budget import Fitter
+from .builtin import keras_initialised
+from .express import Source
+from .paper import PaperSpace
+
+
+class NasSpace(PaperSpace):
+    cacheable = False
+
+    def __init__(
+        self, config: Config, sources: Mapping[str, Source], fitter: Fitter, probe: Images
+    ) -> None:
+        super().__init__(config, sources, fitter, probe)
+        self.mutations = self.operators.architecture_mutations()
+        self.transfers = config.expansion.alphas == "inherited"
+
+    def network(self, genome: Genome, weights: bytes | None = None) -> GraphNetwork:
+        return self.born(genome, [weights] if weights else [])
+
+    def born(self, genome: Genome, parents: Sequence[bytes]) -> GraphNetwork:
+        """What the parents lack is the source's, or is random where nothing is transferred."""
+        if self.transfers:
+            network = super().network(genome).cpu()
+        else:
+            source = self.sources[genome.source]
+            graph, _ = source.anatomy.plan(genome, len(source.mapping))
+            network = keras_initialised(GraphNetwork(graph)).eval()
+        inherit(_by_structure(network, genome), parents)
+        return network
+
+    def evaluate(self, candidates: Sequence[Candidate[Genome]]) -> list[Evaluation]:
+        return [self.trained(candidate) for candidate in candidates]
+
+    def trained(self, candidate: Candidate[Genome]) -> Evaluation:
+        genome, config = candidate.genome, self.config
+        torch.manual_seed(candidate.seed)
+        network = self.born(genome, candidate.inherited if self.transfers else ())
+        recipe = replace(config.finetune, epochs=config.expansion.candidate_epochs, min_steps=0)
+        images = self.images.resized(genome.size)
+        job = Job(network, Augmented(images, recipe), recipe, candidate.seed)
+        fit(job, one_device(config.trainer))
+        fitness = accuracies(*infer(network, images, config.trainer))[1]
+        weights = None if math.isnan(fitness) else to_bytes(pieces(_by_structure(network, genome)))
+        return Evaluation(self.fitter.with_costs(genome, {"fitness": fitness}), weights)
+
+
+def _by_structure(network: GraphNetwork, genome: Genome) -> nn.Module:
+    """Its layers, the added ones named by place and kernel, which other additions leave alone."""
+    names: dict[str, str] = {}
+    seen: Counter[str] = Counter()
+    for index, layer in enumerate(genome.added):
+        kind = f"after{layer.after}-kernel{layer.kernel}"
+        seen[kind] += 1
+        names[f"added{index}"] = f"{kind}-{seen[kind]}"
+    units = {names.get(name, name): unit for name, unit in network.units.items()}
+    return nn.ModuleDict({"units": nn.ModuleDict(units), "head": network.head})

@@ -5,20 +5,20 @@ system: recurrent_node
 target:
   data: python_help
 recurrent_node:
-  units: 96
+  units: 64
   window: 24
   dropout: 0.1
 search:
   algorithm: stagnation
-  population: 16
-  generations: 6
+  population: 12
+  generations: 4
   selector_options: {tournsize: 3}
 finetune:
-  finalists: 3
+  finalists: 2
   trial: 0
-  epochs: 2
-  min_steps: 600
+  epochs: 1
+  min_steps: 500
   batch_size: 32
-  learning_rate: 1.0e-2
+  learning_rate: 2.0e-2
   weight_decay: 0.1
   max_gradient_norm: 1.0

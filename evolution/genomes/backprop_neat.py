@@ -1,6 +1,7 @@
 """Backprop NEAT (Ha, 2016): NEAT graphs whose nodes differ in kind. Input -1 is the bias."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from random import Random
 from typing import Literal, get_args
 
@@ -43,13 +44,18 @@ MUTATIONS = {
 
 def shrunk(graph: Topology, connections: float) -> Topology:
     """With at most so many connections, which must be no fewer than the outputs."""
-    rng = Random(0)
-    for _ in range(10 * len(graph.edges)):
-        if len(graph.enabled) > connections:
-            graph = neat.remove_edge(graph, rng)
-    if len(graph.enabled) > connections:
+    if len(graph.enabled) <= connections:
+        return graph
+    needed = set()
+    for node in graph.output_ids:
+        while node >= 0:
+            needed.add(neat.Edge(source := min(graph.sources(node)), node))
+            node = source
+    if len(needed) > connections:
         return shrunk(neat.minimal(graph.inputs, graph.outputs), connections)
-    return graph
+    spare = [edge for edge in graph.enabled if edge not in needed]
+    dropped = set(Random(0).sample(spare, len(graph.enabled) - int(connections)))
+    return neat.pruned(replace(graph, edges=tuple(e for e in graph.edges if e not in dropped)))
 
 
 def inherit(graph: Topology, parents: Sequence[Weights], rng: Random) -> list[float]:
@@ -61,12 +67,11 @@ def inherit(graph: Topology, parents: Sequence[Weights], rng: Random) -> list[fl
     for parent in parents:
         known |= {key: w for key, w in parent.items() if key not in known or rng.random() < 0.5}
     enabled = [edge.innovation for edge in graph.enabled]
-    new = [key for key in enabled if key not in known]
-    replaced = known.keys() - set(enabled)
-    for source, node in new:
-        for start, target in new:
-            if start == node and (source, target) in replaced:
-                known[source, node], known[node, target] = 1.0, known[source, target]
+    new = set(enabled) - known.keys()
+    for source, target in sorted(known.keys() - set(enabled)):
+        for node in graph.nodes:
+            if new.issuperset([(source, node.id), (node.id, target)]):
+                known[source, node.id], known[node.id, target] = 1.0, known[source, target]
     return [known[key] if key in known else rng.gauss(0, NEW_WEIGHT_DEVIATION) for key in enabled]
 
 

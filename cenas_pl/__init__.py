@@ -1,8 +1,13 @@
 """Evolve the smallest network for a new job. Importing this package does not import torch."""
 
+import os
+
 from .api import add_class, evaluate, export, load, predict, train
 from .errors import UserError
 from .results import Evaluation, Export, Prediction
+
+# Else ONNX Runtime, once imported, keeps an id for this machine and reports to Microsoft.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "Evaluation",

@@ -33,6 +33,7 @@ def pytest_configure(config):
         HOME=home,
         WANDB_MODE="disabled",
         WANDB_ERROR_REPORTING="false",
+        ORT_DISABLE_TELEMETRY="1",
         HF_HUB_OFFLINE="1",
         OMP_NUM_THREADS="1",
     )

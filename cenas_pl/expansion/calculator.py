@@ -3,15 +3,14 @@
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..networks.base import as_floats
-from ..networks.graph import GraphNetwork, Unit
+from ..networks.graph import GraphNetwork, Layer
 from .formulas import Channel, Filtered, Formula, Mixed, Pooled, Sums, merged
 
 FILTER_STEP = 16
@@ -36,7 +35,8 @@ class Calculator:
         self, network: GraphNetwork, batches: Callable[[int], Tensor], memory: int
     ) -> None:
         self.network, self.batches, self.room = network, batches, memory
-        self.layers = network.architecture.layers
+        graph = network.architecture
+        self.layers = (*graph.layers, Layer("head", "conv", (), graph.classes, bias=True))
         self.tables: OrderedDict[_Key, _Table] = OrderedDict()
         self.filters = lru_cache(maxsize=64)(self._filters)
 
@@ -77,23 +77,23 @@ class Calculator:
             parts = _channels_in(sums)
             table = _Table(parts, self._compute(at, x, parts).permute(0, 2, 3, 1))
             return _summed(table, sums, len(channels)).relu()
-        if isinstance(first := channels[0], Pooled):
-            parts = tuple(each.channel for each in channels if isinstance(each, Pooled))
-            return self.layers[first.at].apply([self._compute(at, x, parts)], None, None)
-        weight, bias = self.filters(at, channels)
-        if at == len(self.layers):
-            return F.linear(x.flatten(1), weight, bias)[:, : len(channels), None, None]
-        layer = self.layers[at]
-        values = layer.apply([x], weight, bias)[:, : len(channels)]
-        return layer.activate(values)
+        layer, count = self.layers[at], len(channels)
+        if not isinstance(first := channels[0], Pooled):
+            return layer.activate(layer.apply([x], *self.filters(at, channels))[:, :count])
+        pool, parts = (
+            self.layers[first.at],
+            tuple(c.channel for c in channels if isinstance(c, Pooled)),
+        )
+        if pool.op == "max" and all(isinstance(part, Filtered) for part in parts):
+            # A ReLU gives the same after the pool, where there is less to do.
+            x = layer.apply([x], *self.filters(at, parts))
+            return layer.activate(pool.apply([x], None, None)[:, :count])
+        return pool.apply([self._compute(at, x, parts)], None, None)
 
     def _filters(self, at: int, channels: Sequence[Filtered]) -> tuple[Tensor, Tensor]:
         """Their weights and biases, with any norm folded in."""
-        unit = self.network.units[self.layers[at].name] if at < len(self.layers) else None
-        source, norm = (
-            (unit.conv, unit.norm) if isinstance(unit, Unit) else (self.network.head, None)
-        )
-        assert source is not None
+        unit: Any = self.network.units[self.layers[at].name] if self.layers[at].inputs else None
+        source, norm = (unit.conv, unit.norm) if unit else (self.network.head, None)
         padded = [*channels, *[Filtered(0, ())] * (-len(channels) % FILTER_STEP)]
         alphas = np.zeros((len(padded), len(source.weight)), np.float32)
         for row, channel in enumerate(padded):
@@ -107,7 +107,8 @@ class Calculator:
             bias = (bias - norm.running_mean[slots]) * scale + norm.bias[slots]
             factors = factors * scale[:, None]
         weight = torch.tensordot(factors, source.weight, 1)
-        return weight.contiguous(memory_format=torch.channels_last) if unit else weight, bias
+        weight = weight if unit else weight[..., None, None]
+        return weight.contiguous(memory_format=torch.channels_last), bias
 
 
 @lru_cache(maxsize=256)

@@ -15,10 +15,12 @@ from evolution.space import Candidate, Evaluation
 from ..config import Config
 from ..networks.graph import GraphNetwork
 from ..networks.inheritance import inherit, pieces
-from ..training import Job, accuracies, fit, infer
+from ..training import Job, accuracies, infer
 from ..training.augment import Augmented
 from ..training.checkpoints import to_bytes
 from ..training.devices import one_device
+from ..training.learner import fit_together, side_by_side
+from ..training.task import Task
 from .budget import Fitter
 from .builtin import keras_initialised
 from .express import Source
@@ -50,17 +52,27 @@ class NasSpace(PaperSpace):
         return network
 
     def evaluate(self, candidates: Sequence[Candidate[Genome]]) -> list[Evaluation]:
-        return [self.trained(candidate) for candidate in candidates]
+        trainer = one_device(self.config.trainer)
+        count, evaluations = side_by_side(trainer), []
+        for start in range(0, len(candidates), count):
+            group = [(c.genome, Task.resumed(self.job(c))) for c in candidates[start:][:count]]
+            if pending := [task for _, task in group if task.pending]:
+                fit_together(pending, trainer)
+            evaluations += [self.judged(genome, task.job.network) for genome, task in group]
+        return evaluations
 
-    def trained(self, candidate: Candidate[Genome]) -> Evaluation:
-        genome, config = candidate.genome, self.config
+    def job(self, candidate: Candidate[Genome]) -> Job:
+        genome, epochs = candidate.genome, self.config.expansion.candidate_epochs
+        recipe = replace(self.config.finetune, epochs=epochs, min_steps=0)
         torch.manual_seed(candidate.seed)
         network = self.born(genome, candidate.inherited if self.transfers else ())
-        recipe = replace(config.finetune, epochs=config.expansion.candidate_epochs, min_steps=0)
+        images = Augmented(self.images.resized(genome.size), recipe)
+        return Job(network, images, recipe, candidate.seed)
+
+    def judged(self, genome: Genome, network: nn.Module) -> Evaluation:
+        assert isinstance(network, GraphNetwork)
         images = self.images.resized(genome.size)
-        job = Job(network, Augmented(images, recipe), recipe, candidate.seed)
-        fit(job, one_device(config.trainer))
-        fitness = accuracies(*infer(network, images, config.trainer))[1]
+        fitness = accuracies(*infer(network, images, self.config.trainer))[1]
         weights = None if math.isnan(fitness) else to_bytes(pieces(_by_structure(network, genome)))
         return Evaluation(self.fitter.with_costs(genome, {"fitness": fitness}), weights)
 

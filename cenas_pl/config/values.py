@@ -11,6 +11,8 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
+from evolution.settings import SearchSettings
+
 from ..errors import UserError
 from .reading import Bare
 from .schema import Config
@@ -48,7 +50,8 @@ class Values:
     """The defaults, and what has been set over them."""
 
     def __init__(self) -> None:
-        self.tree = asdict(Config())
+        # A `Config` adapts its search to the other keys, which are not known yet.
+        self.tree = asdict(Config()) | {"search": asdict(SearchSettings())}
 
     def set(self, key: str, value: Any) -> None:
         path, hint = _locate(key)

@@ -21,7 +21,8 @@ from cenas_pl.networks.graph import GraphNetwork
 from cenas_pl.systems.images import ImageTask
 from cenas_pl.training import Job
 from cenas_pl.training.distill import draw_views, teach
-from cenas_pl.training.learner import fit_together
+from cenas_pl.training.learner import fit_together, side_by_side
+from cenas_pl.training.task import Task
 
 MODELS = {
     "timm/mobilenetv3_small_050": (48, 64, 96, 128, 160),
@@ -116,11 +117,13 @@ def _trained(
         recipe = replace(job.recipe, learning_rate=rate, min_steps=steps)
         job = replace(job, examples=examples, recipe=recipe, frozen_norms=frozen, epoch=1)
         jobs[f"{name}, {title}"] = job
-    fit_together(list(jobs.values()), config.trainer)
+    tasks, count = [Task.resumed(job) for job in jobs.values()], side_by_side(config.trainer)
+    for start in range(0, len(tasks), count):
+        fit_together(tasks[start : start + count], config.trainer)
     return [{"name": name, **_figures(task, job.network)} for name, job in jobs.items()]
 
 
 def _figures(task: ImageTask, network: nn.Module) -> dict[str, Any]:
     assert isinstance(network, GraphNetwork)
     architecture = msgspec.to_builtins(network.architecture)
-    return task.test(network) | network.cost() | {"architecture": architecture}
+    return task.test(network.eval()) | network.cost() | {"architecture": architecture}

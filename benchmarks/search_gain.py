@@ -9,6 +9,7 @@ import json
 import tempfile
 import time
 from bisect import bisect
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
@@ -26,9 +27,9 @@ from cenas_pl.networks.base import Network
 from cenas_pl.networks.graph import GraphNetwork
 from cenas_pl.pipeline import evolve, open_system
 from cenas_pl.run import Run
+from cenas_pl.sitting import started
 from cenas_pl.systems.base import Finalist
 from cenas_pl.systems.cenas import Cenas
-from cenas_pl.tracking import Tracker
 from cenas_pl.training import Job
 from cenas_pl.training.augment import Augmented
 
@@ -43,20 +44,21 @@ class Task:
         self.config, self.scratch = parse_config([*options, "--wandb.mode=disabled"]), scratch
         system = open_system(self.config)
         assert isinstance(system, Cenas)
-        self.system, run = system, self.run("shared")
-        self.space = system.space(run)
-        system.baseline(run)
+        self.system = system
+        with self.run("shared") as run:
+            self.space = system.space(run)
+            system.baseline(run)
 
-    def run(self, name: str) -> Run:
+    def run(self, name: str) -> AbstractContextManager[Run]:
         (folder := self.scratch / self.config.name / name).mkdir(parents=True)
-        return Run(self.system.config, folder, Tracker(self.config, folder), time.monotonic())
+        return started(self.system, folder, time.monotonic())
 
     def measure(self, arm: str, seed: int) -> dict[str, Any]:
         algorithm = "random" if arm == "random" else self.config.search.algorithm
         search = replace(self.config.search, algorithm=algorithm)
         self.system.config = replace(self.config, seed=seed, search=search)
-        run = self.run(f"{arm}-{seed}")
-        network = self.hand_made(run) if arm == "hand_made" else self.searched(run)
+        with self.run(f"{arm}-{seed}") as run:
+            network = self.hand_made(run) if arm == "hand_made" else self.searched(run)
         return self.system.test(network) | network.cost()
 
     def searched(self, run: Run) -> Network:

@@ -86,7 +86,8 @@ def _require_ours(folder: Path, ours: list[str]) -> None:
 
 def _require_plain_files(folder: Path) -> None:
     """Through a stranger's link, resuming would write to any file of the user's."""
-    for path in folder.rglob("*"):
+    # W&B makes links within its runs' folders, and never writes to an earlier one.
+    for path in set(folder.rglob("*")) - set(folder.glob("wandb/*/*/*")):
         if path.is_symlink() or (path.exists() and not (path.is_file() or path.is_dir())):
             raise UserError(f"{path} is a link or a special file; remove it from the run folder")
 

@@ -142,9 +142,10 @@ class Pool:
         try:
             value = None if answer is None else ray.get(answer)
         except RayError as error:
-            if errand and isinstance(error, RayTaskError):
-                raise error.cause from error
             del self.busy[call]
+            if errand and isinstance(error, RayTaskError):
+                self.idle.append(worker)
+                raise error.cause from error
             ray.kill(worker)
             self._note_loss(errand, error)
             return errand

@@ -1,0 +1,78 @@
+"""The training loop, against plain PyTorch."""
+
+from copy import deepcopy
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from cenas_pl.config import Recipe
+from cenas_pl.training import Job, descent, fit
+from cenas_pl.training.checkpoints import checkpoint
+from cenas_pl.training.devices import one_device
+from datamodules.examples import Tensors
+
+CPU = {"accelerator": "cpu"}
+
+
+def make_job(**recipe):
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Flatten(), nn.Dropout(), nn.Linear(16, 3)]
+    examples = Tensors(torch.randn(21, 3, 4, 4), torch.randint(3, [21]))
+    layers[0].bias = None  # Before a norm, its gradient is only rounding error.
+    recipe = Recipe(**{"epochs": 8, "batch_size": 4, "bf16": False} | recipe)
+    return Job(nn.Sequential(*layers), examples, recipe)
+
+
+def test_it_takes_the_steps_of_a_plain_loop():
+    job = make_job(schedule="constant", weight_decay=0)
+    job.network[3].p = 0
+    plain = deepcopy(job.network)
+    optimizer = torch.optim.AdamW(plain.parameters(), 4e-3, (0.9, 0.99), weight_decay=0)
+    for block in job.blocks():
+        for x, y in zip(*block, strict=True):
+            optimizer.zero_grad()
+            F.cross_entropy(plain(x), y, label_smoothing=0.1).backward()
+            optimizer.step()
+    assert fit(job, CPU).step == 42
+    torch.testing.assert_close(job.network.state_dict(), plain.state_dict(), atol=1e-4, rtol=0)
+    assert not job.network.training
+
+
+def test_each_epoch_shows_every_example_once_and_ranks_share_each_batch():
+    numbers = torch.arange(21)
+    job = replace(make_job(batch_size=7), examples=Tensors(numbers, numbers))
+
+    def batches(*rank):
+        return torch.cat([x for x, _ in job.blocks(0, *rank)])
+
+    assert torch.equal(batches().view(8, 21).sort().values, numbers.expand(8, 21))
+    shards = torch.cat([batches(rank, 3) for rank in range(3)], 1)
+    assert torch.equal(shards.sort().values, batches().sort().values)
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "rmsprop"])
+def test_any_checkpoint_leads_to_the_same_bits(optimizer, tmp_path, monkeypatch):
+    kept, path = [], tmp_path / "checkpoint"
+    monkeypatch.setattr(descent, "CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr(descent, "checkpoint", lambda *a: kept.append(checkpoint(*a)) or kept[-1])
+    fit(replace(make_job(optimizer=optimizer), checkpoint=path), CPU)
+    whole = path.read_bytes()
+    for content in kept[::9]:
+        assert content != whole
+        path.write_bytes(content)
+        fit(replace(make_job(optimizer=optimizer), checkpoint=path), CPU)
+        assert path.read_bytes() == whole
+
+
+def test_a_job_with_no_time_takes_its_least_steps():
+    job = replace(make_job(epochs=1e6), seconds=0, least_steps=30)
+    assert fit(job, CPU).step == 30
+
+
+@pytest.mark.parametrize("devices, first", [(4, 1), ("auto", 1), ([2, 3], [2]), ("2,3", [2])])
+def test_work_for_one_device_goes_to_the_first_that_was_named(devices, first):
+    options = {"devices": devices, "strategy": "ddp", "sync_batchnorm": True}
+    assert one_device(options) == {"devices": first}

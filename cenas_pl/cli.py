@@ -1,6 +1,7 @@
 """The `cenas` command. Each job imports what it needs, so that the light ones start at once."""
 
 import csv
+import gc
 import json
 import os
 import signal
@@ -50,8 +51,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def train(arguments: Sequence[str]) -> None:
     began = time.monotonic()
     config = parse_config(arguments)
+    # The imports make millions of lasting objects, which each collection would walk again.
+    gc.disable()
     from .pipeline import run_pipeline
 
+    gc.freeze()
+    gc.enable()
     try:
         folder = run_pipeline(config, began)
     except SystemExit as stop:

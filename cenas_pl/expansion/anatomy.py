@@ -92,14 +92,14 @@ class Anatomy:
         return self.graph.layers[writer].activation in ("relu", "relu6")
 
     def depth(self, genome: Genome) -> float:
-        """The genome's convolutions over maps, as a share of the source's."""
+        """The share of the source's convolutions over maps that the genome keeps."""
 
         def count(graph: Graph) -> int:
             sides = graph.sides()
             return sum(x.weighted and sides[x.inputs[0]] > 1 for x in graph.layers)
 
-        at_our_size = replace(genome, size=self.graph.size)
-        return count(self.plan(at_our_size, 1)[0]) / count(self.graph)
+        kept = replace(genome, size=self.graph.size, added=())
+        return count(self.plan(kept, 1)[0]) / count(self.graph)
 
     def plan(self, genome: Genome, classes: int) -> tuple[Graph, dict[str, int]]:
         """The genome's graph, and for each layer which of `genome.parts` sets its width."""

@@ -1,5 +1,6 @@
 """The default search space: alphas are solved, and fitness comes from held-out predictions."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from random import Random
@@ -31,7 +32,9 @@ SCORING_VIEWS = 96
 FINALIST_VIEWS = 256
 FEW = 128
 """With fewer images than this, both halves take a turn at being held out."""
-DEPTH_WEIGHT = 0.5
+VIEW_PIXELS = 1 << 22
+DEPTH_CHARGE = 0.5
+DAMAGE_CHARGE = 0.15
 FRONT_SPAN = 16
 """A front's finalists reach down to this many times fewer MACs than the fittest has."""
 
@@ -46,14 +49,22 @@ class SolvedSpace(ExpansionSpace):
         first, rest = torch.arange(len(probe)).tensor_split([min(len(probe) // 2, SCORING_VIEWS)])
         self.folds = [(first, rest), (rest, first)] if len(probe) < FEW else [(first, rest)]
 
+    @cached_property
+    def trimmed(self) -> dict[tuple[str, int], Genome]:
+        """Each source at each size: whole where that fits, else cut where it should hurt least."""
+        return {
+            (whole.source, whole.size): self._trim(whole, self.fitter.limits(whole))
+            for whole in self.fitter.uncut()
+        }
+
+    def _trim(self, genome: Genome, limits: Mapping[str, float]) -> Genome:
+        losses = self.sources[genome.source].losses
+        return self.fitter.costs[genome.source].trim(genome, limits, losses)
+
     def seeds(self) -> Sequence[Genome]:
-        """Each source at each size: whole where that fits, else trimmed where it hurts least."""
-        seeds = []
-        for whole in self.fitter.uncut():
-            costs, losses = self.fitter.costs[whole.source], self.sources[whole.source].losses
-            seeds.append(costs.trim(whole, self.fitter.limits(whole), losses))
-            if self.config.wants_front:
-                seeds.append(costs.trim(whole, {"macs": costs.of(whole)["macs"] / 2}, losses))
+        seeds = list(self.trimmed.values())
+        if self.config.wants_front:
+            seeds += [self._trim(g, {"macs": self.fitter.measure(g)["macs"] / 2}) for g in seeds]
         return seeds
 
     def sample(self, rng: Random) -> Genome:
@@ -61,6 +72,7 @@ class SolvedSpace(ExpansionSpace):
 
     def views(self, size: int, indices: Tensor, count: int) -> Tensor:
         """Randomly moved copies of some of the images, the same at every call."""
+        count = min(count, max(16, VIEW_PIXELS // size**2))
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(0)
             moved = Augmented(self.images.resized(size), self.config.finetune)
@@ -95,8 +107,10 @@ class SolvedSpace(ExpansionSpace):
         return ridge.held_out.cpu(), labels
 
     def score(self, candidate: Candidate[Genome]) -> Metrics:
-        """Per-class accuracy, smoothed by the loss where images are few, less a charge for lost
-        depth: a shallow cut looks good untrained, but training mends only the loss of width."""
+        """Per-class accuracy, smoothed by the loss where images are few, less two charges.
+
+        Untrained, a shallow network with a wide last layer looks better than it turns out.
+        """
         genome = candidate.genome
         logits, labels = self.held_out(genome)
         accuracy = accuracies(logits, labels)[1]
@@ -104,8 +118,21 @@ class SolvedSpace(ExpansionSpace):
         smoothing = 1 / (1 + len(labels) / 1000)
         depth = self.sources[genome.source].anatomy.depth(genome)
         fitness = (1 - smoothing) * accuracy + smoothing * float(torch.exp(-loss))
-        fitness -= DEPTH_WEIGHT * max(0.0, 1 - depth)
+        fitness -= DEPTH_CHARGE * (1 - depth) + DAMAGE_CHARGE * self.excess_damage(genome)
         return {"fitness": fitness, "accuracy": accuracy, "depth": depth}
+
+    def excess_damage(self, genome: Genome) -> float:
+        """How much more its cuts are expected to lose than its seed's do, as a log ratio."""
+        if self.config.wants_front:
+            return 0.0
+        losses = self.sources[genome.source].losses
+        floor = 0.01 * sum(float(loss[0]) for loss in losses) + 1e-30
+
+        def damage(genome: Genome) -> float:
+            cuts = zip(losses, (group.width for group in genome.groups), strict=True)
+            return floor + sum(float(loss[width]) for loss, width in cuts if 0 < width < len(loss))
+
+        return max(0.0, math.log(damage(genome) / damage(self.trimmed[genome.source, genome.size])))
 
     def finalists(self, outcome: Outcome, count: int) -> Sequence[Record[Genome]]:
         """Unlike one another, since only training shows what a shape is worth."""
@@ -118,7 +145,8 @@ class SolvedSpace(ExpansionSpace):
         shapes: dict[tuple, Record[Genome]] = {}
         for record in outcome.best:
             genome = record.genome
-            shapes.setdefault((genome.source, genome.size, record.metrics["depth"]), record)
+            shape = genome.source, genome.size, record.metrics["depth"], bool(genome.added)
+            shapes.setdefault(shape, record)
         order = [outcome.best[0], *seeds[:1], *shapes.values(), *outcome.best]
         return list({record.id: record for record in order}.values())[:count]
 

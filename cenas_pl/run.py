@@ -52,7 +52,8 @@ class Run:
         if self.config.minutes is None:
             return None
         limit = 60 * self.config.minutes
-        delivery = DELIVERY_SECONDS + DELIVERY_SHARE * limit + self.tested * self.pace
+        testing = min(self.tested * self.pace, limit / 2)
+        delivery = DELIVERY_SECONDS + DELIVERY_SHARE * limit + testing
         return max(0.0, share * (limit - delivery - (time.monotonic() - self.began)))
 
     def evaluator(self, space: Space) -> Evaluate:

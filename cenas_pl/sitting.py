@@ -56,7 +56,7 @@ def started(system: System, folder: Path, began: float) -> Iterator[Run]:
 def _tested(system: System) -> int:
     """Test examples, over all the models that are reported."""
     settings, test = system.config.finetune, getattr(getattr(system, "data", None), "test", ())
-    return len(test) * (settings.keep + settings.baseline)
+    return len(test) // getattr(test, "window", 1) * (settings.keep + settings.baseline)
 
 
 @contextmanager

@@ -168,6 +168,17 @@ def test_a_full_disk_is_one_line_and_the_run_carries_on(
     require_same(tmp_path, unbroken[0])
 
 
+def test_a_machine_that_sees_the_source_otherwise_carries_on_the_same_search(
+    arguments, unbroken, trained_source, tmp_path, cenas, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(pipeline, "finetune", interrupt)
+        assert cenas(*command(arguments, tmp_path)).status == 130
+    monkeypatch.setattr("cenas_pl.expansion.stock.ORDERING_IMAGES", 5)
+    assert cenas(*command(arguments, tmp_path)).status == 0
+    require_same(tmp_path, unbroken[0])
+
+
 def test_runs_at_the_same_time_train_their_source_once(arguments, tmp_path):
     trainings = FORK.Value("i")
 

@@ -3,6 +3,7 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import safetensors.torch
 import torch
 from filelock import FileLock
 from torch import Tensor
@@ -10,11 +11,13 @@ from torch import Tensor
 from datamodules.classification import ImageDataModule
 from datamodules.images import Images
 
+from ..card import MAX_MODEL_BYTES, reading
 from ..config import Config
-from ..files import digest
+from ..files import digest, write_atomically
 from ..run import Run
 from ..training import Job, infer
 from ..training.augment import Augmented
+from ..training.checkpoints import to_bytes
 from ..training.devices import device_of
 from .anatomy import Anatomy
 from .builtin import BUILT_IN
@@ -87,3 +90,22 @@ class Stock:
             images, _ = few.resized(sizes[len(sizes) // 2]).take(torch.arange(len(few)))
             losses = sort_filters(network.to(device), anatomy, images.to(device), means.to(device))
         return Source(network.cpu(), anatomy, mapping, losses)
+
+
+def as_first_seen(source: Source, path: Path) -> Source:
+    """A resumed run keeps its order of filters, which a GPU or another machine would change."""
+    if not path.exists():
+        tensors = {f"losses/{group}": losses for group, losses in enumerate(source.losses)}
+        tensors |= source.network.state_dict() | {"/mapping": source.mapping}
+        write_atomically(path, to_bytes(tensors))
+        return source
+    with reading(path, MAX_MODEL_BYTES, "delete it") as content:
+        saved = safetensors.torch.load(content)
+
+        def like(ours: Tensor, name: str) -> Tensor:
+            return torch.empty_like(ours).copy_(saved.pop(name))
+
+        losses = [like(ours, f"losses/{group}") for group, ours in enumerate(source.losses)]
+        mapping = like(source.mapping, "/mapping")
+        source.network.load_state_dict(saved)
+    return replace(source, mapping=mapping, losses=losses)

@@ -78,5 +78,6 @@ class Worker:
         with ThreadPoolExecutor(1) as thread:
             fitting = thread.submit(fit_for_another, job, progress, one_device(trainer), news.put)
             fitting.add_done_callback(lambda _: news.put(None))
-            yield from iter(news.get, None)
+            while (item := news.get()) is not None:
+                yield item
         fitting.result()

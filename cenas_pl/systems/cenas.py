@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.images import Images
-from evolution.engine import Outcome
+from evolution.engine import Outcome, check
 from evolution.genomes.expansion import Genome
 from evolution.space import Record
 
@@ -23,7 +23,7 @@ from ..expansion.explain import explain
 from ..expansion.nas import NasSpace
 from ..expansion.solved import SolvedSpace
 from ..expansion.space import ExpansionSpace
-from ..expansion.stock import Stock, source_names
+from ..expansion.stock import Stock, as_first_seen, source_names
 from ..expansion.teacher import FrozenTeacher
 from ..files import digest
 from ..networks.base import ImageNetwork, Network
@@ -58,6 +58,8 @@ class Cenas(ImageSystem[Genome]):
             source_data = open_images(config, str(source.data), size=size, classes=source.classes)
         self.stock = Stock(config, source_data, size)
         self.fitter = Fitter(self.stock.anatomies, len(self.classes), config.budget)
+        # A space with no sources yet already knows its operators.
+        check(SPACES[config.expansion.alphas](config, {}, self.fitter, self.probe), config.search)
         self.fingerprint = digest(self.fingerprint, self.stock.fingerprint)
         self.wants_front = config.wants_front
         self.teacher: nn.Module | None = None
@@ -83,8 +85,11 @@ class Cenas(ImageSystem[Genome]):
         self.stock.train(run)
         self.fitter.time_sources(run.folder / "checkpoints" / "latency.json")
         sources = {
-            name: self.stock.introduce(name, self.probe, len(self.classes), sort=solved)
-            for name in self.stock.origins
+            name: as_first_seen(
+                self.stock.introduce(name, self.probe, len(self.classes), sort=solved),
+                run.folder / "checkpoints" / f"introduced-{number}.safetensors",
+            )
+            for number, name in enumerate(self.stock.origins)
         }
         space_type = SPACES[self.config.expansion.alphas]
         self.expansion: ExpansionSpace = space_type(self.config, sources, self.fitter, self.probe)

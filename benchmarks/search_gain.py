@@ -21,7 +21,7 @@ import torch
 
 from cenas_pl.config.parser import parse_config
 from cenas_pl.expansion.builtin import convnet
-from cenas_pl.expansion.norms import rebase_norms
+from cenas_pl.expansion.solved import SolvedSpace
 from cenas_pl.finetune import finetune
 from cenas_pl.networks.base import Network
 from cenas_pl.networks.graph import GraphNetwork
@@ -78,8 +78,9 @@ class Task:
         torch.manual_seed(config.seed)
         network, images = build(percent - 1), Augmented(source.train, config.source)
         run.fit({"source": Job(network, images, config.source, config.seed)}, 1)
-        rebase_norms(network, train.take(torch.randperm(len(train))[:256])[0])
+        assert isinstance(self.space, SolvedSpace)
         network.clear_head()
+        self.space.readied(network.to(self.space.device)).cpu()
         run.fit({"winner": self.system.job(network, final=True)}, 1)
         return network
 

@@ -83,10 +83,8 @@ def copy_shares(slots: tuple[int, ...], available: int, device: torch.device) ->
 
 
 @torch.no_grad()
-def express(
-    source: Source, genome: Genome, reference: Reference | None = None
-) -> tuple[GraphNetwork, Tensor | None]:
-    """The network, in eval mode, and its features for the reference's images.
+def express(source: Source, genome: Genome, reference: Reference | None = None) -> GraphNetwork:
+    """The network, in eval mode.
 
     Its head is the genome's, or else the source's under `source.mapping` where the network still
     ends as the source does, or else zero.
@@ -160,7 +158,7 @@ def express(
         )
     else:
         network.clear_head()
-    return network, outputs[last].flatten(1) if outputs else None
+    return network
 
 
 def _tensors(unit: Unit) -> dict[str, Tensor]:

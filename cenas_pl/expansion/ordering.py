@@ -44,6 +44,7 @@ def sort_filters(
     return losses
 
 
+@torch.enable_grad()
 def _readings(
     network: GraphNetwork, images: Tensor, head: Tensor
 ) -> dict[str, tuple[Tensor, Tensor]]:
@@ -54,7 +55,11 @@ def _readings(
     rows, squares = defaultdict(list), defaultdict(list)
     generator = torch.Generator().manual_seed(0)
     for batch in images.split(max(1, PIXELS_PER_BATCH // images.shape[2:].numel())):
-        outputs = {name: x for name, x in network.walk(as_floats(batch)) if name in read}
+        outputs = {
+            name: x
+            for name, x in network.walk(as_floats(batch).detach().requires_grad_())
+            if name in read
+        }
         logits = outputs[layers[-1].name].flatten(1) @ (head - head.mean(0)).T
         direction = torch.randn(logits.shape, generator=generator).sign().to(logits.device)
         gradients = torch.autograd.grad(logits, list(outputs.values()), direction)

@@ -1,19 +1,16 @@
 """What the CENAS paper's search shares with its NAS baselines."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 
-from datamodules.images import Images
 from evolution.engine import Outcome
 from evolution.genomes.expansion import Filter, Filters, Genome
 from evolution.genomes.paper_operators import PaperOperators
 from evolution.space import Candidate, Metrics, Record
 
-from ..config import Config
 from ..networks.graph import GraphNetwork
-from .budget import Fitter
-from .express import Source, express
+from .express import express
 from .space import ExpansionSpace
 
 LEAST_ALPHA = 1e-6
@@ -22,12 +19,7 @@ LEAST_ALPHA = 1e-6
 class PaperSpace(ExpansionSpace):
     """Fitness is mean per-class accuracy on the training images."""
 
-    def __init__(
-        self, config: Config, sources: Mapping[str, Source], fitter: Fitter, probe: Images
-    ) -> None:
-        super().__init__(config, sources, fitter, probe)
-        self.operators = PaperOperators(self.skeletons)
-        self.mutations, self.crossovers = self.operators.mutations(), self.operators.crossovers()
+    operator_type = PaperOperators
 
     def seeds(self) -> Sequence[Genome]:
         """Each source as it is, under the head that the class mapping gives."""
@@ -52,7 +44,7 @@ class PaperSpace(ExpansionSpace):
         return outcome.population[:count]
 
     def network(self, genome: Genome, weights: bytes | None = None) -> GraphNetwork:
-        return express(self.on_device[genome.source], genome)[0]
+        return express(self.on_device[genome.source], genome)
 
     def plain(self, uncut: Genome) -> GraphNetwork:
         return self.network(uncut)

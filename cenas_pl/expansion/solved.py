@@ -35,17 +35,21 @@ FEW = 128
 VIEW_PIXELS = 1 << 22
 DEPTH_CHARGE = 0.5
 DAMAGE_CHARGE = 0.15
+HEAD_START = 0.2
+"""Training starts from this share of the solved head. All of it would leave no error to learn
+from, and with none a narrow network spends its first steps on growing the head."""
 FRONT_SPAN = 16
 """A front's finalists reach down to this many times fewer MACs than the fittest has."""
 
 
 class SolvedSpace(ExpansionSpace):
+    operator_type = ShapeOperators
+    operators: ShapeOperators
+
     def __init__(
         self, config: Config, sources: Mapping[str, Source], fitter: Fitter, probe: Images
     ) -> None:
         super().__init__(config, sources, fitter, probe)
-        self.operators = ShapeOperators(self.skeletons)
-        self.mutations, self.crossovers = self.operators.mutations(), self.operators.crossovers()
         first, rest = torch.arange(len(probe)).tensor_split([min(len(probe) // 2, SCORING_VIEWS)])
         self.folds = [(first, rest), (rest, first)] if len(probe) < FEW else [(first, rest)]
 
@@ -64,7 +68,8 @@ class SolvedSpace(ExpansionSpace):
     def seeds(self) -> Sequence[Genome]:
         seeds = list(self.trimmed.values())
         if self.config.wants_front:
-            seeds += [self._trim(g, {"macs": self.fitter.measure(g)["macs"] / 2}) for g in seeds]
+            cuts = [*((whole, 2) for whole in seeds), *((seeds[0], n) for n in (4, 8, FRONT_SPAN))]
+            seeds += [self._trim(g, {"macs": self.fitter.measure(g)["macs"] / n}) for g, n in cuts]
         return seeds
 
     def sample(self, rng: Random) -> Genome:
@@ -90,7 +95,7 @@ class SolvedSpace(ExpansionSpace):
 
     def express(self, genome: Genome, reference: Reference) -> GraphNetwork:
         repair = self.config.expansion.repair
-        return express(self.on_device[genome.source], genome, reference if repair else None)[0]
+        return express(self.on_device[genome.source], genome, reference if repair else None)
 
     def held_out(self, genome: Genome) -> tuple[Tensor, Tensor]:
         """Logits for images that neither the repair nor the head was solved on, and labels."""
@@ -151,19 +156,20 @@ class SolvedSpace(ExpansionSpace):
         return list({record.id: record for record in order}.values())[:count]
 
     def network(self, genome: Genome, weights: bytes | None = None) -> GraphNetwork:
-        source = self.on_device[genome.source]
         views = self.views(genome.size, torch.arange(len(self.probe)), FINALIST_VIEWS)
-        network = self.express(genome, Reference(source.network, views))
-        if self.config.finetune.epochs:
-            rebase_norms(network, views)
-            network.clear_head()
-            return network
-        with torch.no_grad():
-            images = self.images.resized(genome.size)
-            batches = images.batches(batch_size(images, self.device))
-            features, head = torch.cat([network.embed(x) for x, _ in batches]), network.head
-            ridge = solve_head(features, images.labels.to(self.device), len(head.bias), head.weight)
-        head.load_state_dict({"weight": ridge.weight, "bias": ridge.bias})
+        reference = Reference(self.on_device[genome.source].network, views)
+        return self.readied(self.express(genome, reference))
+
+    @torch.no_grad()
+    def readied(self, network: GraphNetwork) -> GraphNetwork:
+        """With a solved head and norms that suit the target. The network is on our device."""
+        images, head = self.images.resized(network.size), network.head
+        batches = images.batches(batch_size(images, self.device))
+        features = torch.cat([network.embed(x) for x, _ in batches])
+        ridge = solve_head(features, images.labels.to(self.device), len(head.bias), head.weight)
+        share = HEAD_START if self.config.finetune.epochs else 1.0
+        head.load_state_dict({"weight": share * ridge.weight, "bias": share * ridge.bias})
+        rebase_norms(network, self.views(network.size, torch.arange(len(images)), FINALIST_VIEWS))
         return network
 
     def plain(self, uncut: Genome) -> GraphNetwork:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -14,6 +14,8 @@ from torch import nn
 from datamodules.images import Images
 from evolution.engine import Outcome
 from evolution.genomes.expansion import Genome
+from evolution.genomes.expansion_operators import ShapeOperators
+from evolution.genomes.paper_operators import PaperOperators
 from evolution.space import Candidate, Evaluation, Metrics, Record, Space
 
 from ..config import Config
@@ -28,12 +30,15 @@ DEPTH_BINS = 12
 
 class ExpansionSpace(Space[Genome]):
     genome_type = Genome
+    operator_type: ClassVar[type[ShapeOperators | PaperOperators]]
 
     def __init__(
         self, config: Config, sources: Mapping[str, Source], fitter: Fitter, probe: Images
     ) -> None:
         self.config, self.sources, self.fitter, self.probe = config, sources, fitter, probe
         self.skeletons = {name: source.anatomy.skeleton for name, source in sources.items()}
+        self.operators = self.operator_type(self.skeletons)
+        self.mutations, self.crossovers = self.operators.mutations(), self.operators.crossovers()
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is cached on this machine's device."""

@@ -1,0 +1,65 @@
+"""Augmentation, a teacher's views, and successive halving."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from cenas_pl.config import Recipe
+from cenas_pl.config.schema import Distill
+from cenas_pl.finetune import _rounds
+from cenas_pl.training.augment import move
+from cenas_pl.training.distill import UNLABELLED, draw_views, teach
+from datamodules.images import Images
+
+LABELS = np.array([0, 1, 2, 0, UNLABELLED, UNLABELLED])
+GREYS = np.array([0, 40, 80, 120, 160, 200], dtype=np.uint8)
+
+
+@pytest.mark.parametrize(("down", "right", "flip"), [(0, 0, 0), (2, -1, 0), (-3, 2, 1)])
+def test_moving_equals_padding_by_the_edge_and_cropping(down, right, flip):
+    images = torch.randint(255, (2, 3, 10, 10), dtype=torch.uint8)
+    padded = np.pad(
+        images.numpy()[..., ::-1] if flip else images, [(0, 0)] * 2 + [(3, 3)] * 2, "edge"
+    )
+    moved = move(images, torch.tensor([[down / 10, right / 10, flip]] * 2))
+    np.testing.assert_array_equal(moved, padded[..., 3 - down : 13 - down, 3 - right : 13 - right])
+
+
+def views_of(settings):
+    torch.manual_seed(0)
+    images = Images.from_arrays(np.tile(GREYS[:, None, None], (1, 8, 8)), LABELS)
+    return draw_views(images, 3, settings, Recipe())
+
+
+def test_a_view_blends_pixels_and_labels_alike():
+    views = views_of(Distill(views=200, replay=0.25))
+    x, y = views.resized(4).take(torch.arange(200))
+    shares = np.stack([1 - views.blend, views.blend], 1)
+    np.testing.assert_allclose(x[:, 0, 0, 0], (GREYS[views.pairs] * shares).sum(1), atol=0.51)
+    one_hot = np.eye(4)[LABELS][:, :3]
+    np.testing.assert_allclose(y, (one_hot[views.pairs] * shares[..., None]).sum(1), atol=1e-3)
+    assert (views.pairs[:, 0] >= 4).sum() == 50
+
+
+def test_the_teacher_has_its_weight_and_all_the_say_on_unlabelled_images():
+    class Teacher(nn.Module):
+        def forward(self, x):
+            return torch.tensor([0.5, 0.25, 0.25]).log().expand(len(x), 3)
+
+    settings = Distill(views=40, mix=0, replay=0.5, weight=0.6)
+    views = teach(views_of(settings), Teacher(), settings, {"accelerator": "cpu"})
+    expected = {0: [0.7, 0.15, 0.15], 2: [0.3, 0.15, 0.55], 5: [0.5, 0.25, 0.25]}
+    for image, row in expected.items():
+        np.testing.assert_allclose(views.targets[views.pairs[:, 0] == image][0], row, atol=1e-3)
+
+
+def test_hidden_images_show_in_no_view():
+    views = views_of(Distill(views=200, mix=1)).without(torch.arange(6) == 2)
+    assert set(views.pairs.flatten().tolist()) == {0, 1, 3}
+
+
+def test_halving_doubles_the_training_as_it_halves_the_field():
+    assert _rounds(5, keep=1, share=0.1) == [(5, 0.1, 3), (3, 0.2, 2), (2, 0.4, 1)]
+    assert _rounds(10, keep=5, share=0) == [(10, 1.0, 5)]
+    assert _rounds(1, keep=1, share=0.1) == []

@@ -2,7 +2,7 @@
 
 The tasks are the first 20 training images of each class of MNIST, USPS, CIFAR-10 and STL-10.
 `trunk` shares modules but does not search, and `unaligned` also ignores the classes' names.
-`separate` has the larger total size. `separate_long` adds the steps of the search to its training.
+`separate` is rounded up in size, and `separate_long` adds the search's steps to its training.
 """
 
 import json

@@ -15,4 +15,3 @@ finetune:
   learning_rate: 2.0e-2
   holdout: 0.2
   flip: false
-  bf16: false  # Slower than float32 for such narrow layers.

@@ -1,8 +1,8 @@
 # The default method. The other three tasks change the data and how long it is trained on.
 name: cifar_stl
-source: {model: convnet, data: cifar10, epochs: 20, batch_size: 512, learning_rate: 6.0e-3}
+source: {model: convnet, data: cifar10, epochs: 24, batch_size: 512, learning_rate: 6.0e-3}
 target: {data: stl10}
 budget: {params: 135000}
 search: {algorithm: surrogate, evaluations: 80, options: {proposals: 24}}
-distill: {views: 600000, replay: 0.4}
-finetune: {epochs: 150, batch_size: 512, learning_rate: 8.0e-3, trial: 0.04}
+distill: {views: 800000, replay: 0.5}
+finetune: {epochs: 170, batch_size: 512, learning_rate: 5.0e-3, trial: 0.04}

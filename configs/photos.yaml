@@ -3,6 +3,12 @@ name: photos
 source: {model: [timm/mobilenetv3_small_100, timm/mobilenetv3_small_050]}
 target: {size: 160}
 expansion: {sizes: [64, 80, 96, 112, 128, 160]}
-search: {algorithm: surrogate, evaluations: 100, options: {proposals: 24}}
-distill: {teacher: timm/mobilenetv3_large_100, views: 4000, mix: 0.75}
-finetune: {epochs: 10, min_steps: 600, batch_size: 50, learning_rate: 1.5e-3, holdout: 0.2}
+search: {algorithm: surrogate, evaluations: 80, options: {proposals: 24}}
+distill: {teacher: timm/mobilenetv3_large_100, views: 8000, mix: 0.75}
+finetune:
+  epochs: 10
+  min_steps: 1000
+  batch_size: 50
+  learning_rate: 1.2e-3
+  shift: 0.15
+  holdout: 0.2

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import nn
 
 import cenas_pl
@@ -119,6 +119,19 @@ def test_very_few_images_still_train(train, write_digits, tmp_path, counts):
     settings = {"finetune": {"epochs": 2}, "distill": {"teacher": "baseline", "views": 20}}
     folder, _ = train(tmp_path / "few", **settings)
     assert cenas_pl.load(folder).classes == ["0", "1"]
+
+
+@pytest.mark.parametrize("mirror_images", [True, False])
+def test_classes_that_are_mirror_images_are_not_mixed_up(
+    train, write_digits, tmp_path, mirror_images
+):
+    first, second = (3, 3) if mirror_images else (0, 1)
+    write_digits(tmp_path / "set" / "first", first)
+    for path in write_digits(tmp_path / "set" / "second", second, 30, 60).iterdir():
+        ImageOps.mirror(Image.open(path)).save(path)
+    folder, result = train(tmp_path / "set", finetune={"flip": True, "baseline": False})
+    assert result["model"]["test_accuracy"] > 0.9
+    assert ("Mirroring changes" in (folder / "report.html").read_text()) == mirror_images
 
 
 def test_blank_images_give_a_model_and_no_nan(train, tmp_path):

@@ -39,7 +39,7 @@ class Recipe:
     shift: float = 0.1
     """The largest random shift of an image, as a share of its side."""
     flip: bool = True
-    """Mirror images at random. Turn it off for text and digits."""
+    """Mirror images at random. `cenas` fine-tunes without it if it changes their class."""
     bf16: bool = True
     """Train in bfloat16 on devices that have it natively."""
 

@@ -35,6 +35,7 @@ FEW = 128
 VIEW_PIXELS = 1 << 22
 DEPTH_CHARGE = 0.5
 DAMAGE_CHARGE = 0.15
+SQUEEZE_CHARGE = 0.1
 HEAD_START = 0.2
 """Training starts from this share of the solved head. All of it would leave no error to learn
 from, and with none a narrow network spends its first steps on growing the head."""
@@ -112,9 +113,10 @@ class SolvedSpace(ExpansionSpace):
         return ridge.held_out.cpu(), labels
 
     def score(self, candidate: Candidate[Genome]) -> Metrics:
-        """Per-class accuracy, smoothed by the loss where images are few, less two charges.
+        """Per-class accuracy, smoothed by the loss where images are few, less three charges.
 
-        Untrained, a shallow network with a wide last layer looks better than it turns out.
+        Untrained, a network looks better than it turns out if it is shallow, has a wide last
+        layer, or pays for a large input with deep cuts.
         """
         genome = candidate.genome
         logits, labels = self.held_out(genome)
@@ -124,7 +126,24 @@ class SolvedSpace(ExpansionSpace):
         depth = self.sources[genome.source].anatomy.depth(genome)
         fitness = (1 - smoothing) * accuracy + smoothing * float(torch.exp(-loss))
         fitness -= DEPTH_CHARGE * (1 - depth) + DAMAGE_CHARGE * self.excess_damage(genome)
+        fitness -= SQUEEZE_CHARGE * self.squeeze(genome) ** 2
         return {"fitness": fitness, "accuracy": accuracy, "depth": depth}
+
+    def squeeze(self, genome: Genome) -> float:
+        """How far the budget cuts its source at its size, beyond the least that it cuts any."""
+        return self.cuts[genome.source, genome.size] - min(self.cuts.values())
+
+    @cached_property
+    def cuts(self) -> dict[tuple[str, int], float]:
+        """Log ratios of MACs."""
+
+        def log_macs(genome: Genome) -> float:
+            return math.log(self.fitter.costs[genome.source].of(genome)["macs"])
+
+        return {
+            (name, size): log_macs(self.skeletons[name].whole(size)) - log_macs(seed)
+            for (name, size), seed in self.trimmed.items()
+        }
 
     def excess_damage(self, genome: Genome) -> float:
         """How much more its cuts are expected to lose than its seed's do, as a log ratio."""

@@ -20,6 +20,8 @@ from ..expansion.budget import Fitter
 from ..expansion.builtin import BUILT_IN
 from ..expansion.evolved import EvolvedSpace
 from ..expansion.explain import explain
+from ..expansion.express import Source
+from ..expansion.mirroring import mirroring_misleads
 from ..expansion.nas import NasSpace
 from ..expansion.solved import SolvedSpace
 from ..expansion.space import ExpansionSpace
@@ -28,6 +30,7 @@ from ..expansion.teacher import FrozenTeacher
 from ..files import digest
 from ..networks.base import ImageNetwork, Network
 from ..run import Run
+from ..tracking import say
 from ..training import Job
 from ..training.distill import UNLABELLED, Views, draw_views, teach
 from .base import Finalist
@@ -91,9 +94,19 @@ class Cenas(ImageSystem[Genome]):
             )
             for number, name in enumerate(self.stock.origins)
         }
+        if self.config.finetune.flip:
+            self._check_mirroring(next(iter(sources.values())))
         space_type = SPACES[self.config.expansion.alphas]
         self.expansion: ExpansionSpace = space_type(self.config, sources, self.fitter, self.probe)
         return self.expansion
+
+    def _check_mirroring(self, source: Source) -> None:
+        config, sizes = self.config, source.anatomy.skeleton.sizes
+        images = self.probe.resized(sizes[len(sizes) // 2])
+        if mirroring_misleads(source.network, images, len(self.classes), config.trainer):
+            self.config = replace(config, finetune=replace(config.finetune, flip=False))
+            say(note := "Mirroring changes the class of some images, so training does without it.")
+            self.notes = [*self.notes, note]
 
     def baseline(self, run: Run) -> Network | None:
         """The largest uncut source within the budget, or else the smallest, or else the teacher."""

@@ -101,7 +101,8 @@ def build(
     }
     assembly = codeepneat.assemble(plan.genome, {n: part.genome for n, part in chosen.items()})
     network = toolbox.individual(assembly, filter(None, [plan.ancestor]), "assemble")
-    for part in (plan, *chosen.values()):
+    plan.networks.append(network)
+    for part in chosen.values():
         part.networks.append(network)
     return network
 

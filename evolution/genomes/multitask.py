@@ -34,7 +34,7 @@ class Routes:
 
 def wiring(modules: int, route: Route) -> dict[int, list[int]]:
     """What each node reads, oldest first. Nodes come after those that they read."""
-    reads = {0: []} | {node: [node - 1] for node in range(1, modules + 2)}
+    reads = {node: [node - 1] if node else [] for node in range(modules + 2)}
     for node, detour in enumerate(route, modules + 2):
         reads[node] = [detour.source]
         reads[detour.target].append(node)

@@ -4,6 +4,8 @@ name: backprop_neat
 system: backprop_neat
 target:
   data: spirals
+budget:
+  params: 80 # connections; raise it for a table with many columns or classes
 backprop_neat:
   penalty: 0.007
   batches: 150

@@ -91,21 +91,21 @@ class Population(nn.Module):
 
         rows = {(m, node): -1 - node for m, graph in enumerate(graphs) for node in graph.input_ids}
         free = count(graphs[0].inputs)
-        self.stages = nn.ModuleList()
+        modules: list[Sums | Products] = []
         for (_, multiplies), stage in sorted(stages.items()):
             stage.sort()
             nodes = [(k, [(rows[m, s], slot) for s, slot in inputs[m, n]]) for k, m, n in stage]
             one = rows[0, BIAS], len(self.weight)
-            self.stages.append(Products(nodes, one) if multiplies else Sums(nodes))
+            modules.append(Products(nodes, one) if multiplies else Sums(nodes))
             rows |= {(member, node): next(free) for _, member, node in stage}
-        self.slots = _indices([slot for stage in self.stages for slot in stage.slots])
+        self.stages, self.shares = nn.ModuleList(modules), [len(each.slots) for each in modules]
+        self.slots = _indices([slot for each in modules for slot in each.slots])
         self.ends = _indices([rows[m, end] for m, g in enumerate(graphs) for end in g.output_ids])
 
     def forward(self, points: Tensor) -> Tensor:
         values = F.pad(points.T, (0, 0, 1, 0), value=1.0)
         weights = F.pad(self.weight, (0, 0, 0, 1), value=1.0).index_select(0, self.slots)
-        shares = weights.split([len(stage.slots) for stage in self.stages])
-        for stage, share in zip(self.stages, shares, strict=True):
+        for stage, share in zip(self.stages, weights.split(self.shares), strict=True):
             values = torch.cat([values, *stage(values, share)])
         logits = values.index_select(0, self.ends).T.unflatten(1, (-1, self.outputs))
         return F.pad(logits, (1, 0)) if self.outputs == 1 else logits

@@ -74,7 +74,8 @@ class Cells(nn.Module):
         members = list(enumerate(trees))
         # A memory without a tag is never read, so any value can stand in for it.
         wanted = [(m, t.outputs.get(tag, t.outputs["h"])) for tag in TAGS for m, t in members]
-        gathers, self.stages = [], []
+        gathers = []
+        self.stages: list[tuple[list[str], list[int]]] = []
         for level in range(max(height(term) for _, term in wanted), 1, -1):
             groups: dict[str, list[tuple[int, Term]]] = defaultdict(list)
             for m, term in dict.fromkeys(wanted):

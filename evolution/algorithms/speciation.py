@@ -58,7 +58,7 @@ def by_medoids(
         before, medoids = medoids, [int(g[gaps[np.ix_(g, g)].sum(1).argmin()]) for g in groups]
         if medoids == before:
             break
-    return [[members[index] for index in group] for group in groups]
+    return [[members[index] for index in group.tolist()] for group in groups]
 
 
 def mean_ranks(fitnesses: Sequence[Sequence[float]]) -> list[float]:

@@ -48,6 +48,7 @@ def nodes():
         patch.setenv("RAY_TMPDIR", str(scratch))
         patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
         patch.setenv("PYTHONPATH", str(ROOT))
+        patch.setenv("RAY_worker_niceness", "0")  # Else other tests starve the workers.
         port = free_port()
         nodes = Nodes(f"{cluster.LOOPBACK}:{port}", [], scratch / "home")
         for role in (["--head", f"--port={port}"], [f"--address={nodes.address}"]):

@@ -120,6 +120,18 @@ def test_logged_in_it_sends_the_config_and_figures_and_nothing_else(
     assert "private-" not in sent and sys.executable not in sent and str(tmp_path) not in sent
 
 
+def test_a_server_that_does_not_answer_makes_it_log_offline(logged_out, tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", logged_out.environment["WANDB_API_KEY"])
+    monkeypatch.setattr("cenas_pl.tracking.WAIT_SECONDS", 2)
+    logged_out.shutdown()
+    logged_out.server_close()
+    tracker = Tracker(Config(), tmp_path, "id")
+    tracker.log("source", 1, {"loss": 0.5})
+    tracker.close(failed=False)
+    [log] = tmp_path.glob("wandb/offline-run-*/*.wandb")
+    assert [values(r.history.item)["source/loss"] for r in records(log) if r.history.item] == [0.5]
+
+
 def test_online_without_a_login_is_refused_with_no_prompt(tmp_path):
     config = Config()
     config.wandb.mode = "online"

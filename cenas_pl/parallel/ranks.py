@@ -49,7 +49,7 @@ class Ranks:
             ours, theirs = Pipe()
             with theirs:
                 process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                    [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), self.meeting],
                     env=environment | {"LOCAL_RANK": str(rank)},
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
@@ -58,13 +58,13 @@ class Ranks:
                 )
             self.pipes.append(ours)
             self.processes.append(process)
-        self.greeting: object = (dict(options), self.meeting)
+        self.options, self.met = dict(options), False
 
     def ready(self) -> None:
         """Wait until the ranks have met."""
-        if self.greeting:
-            self._ask(self.greeting, None)
-            self.greeting = None
+        if not self.met:
+            self._ask(self.options, None)
+            self.met = True
 
     def fit(self, task: Task) -> None:
         self.ready()
@@ -91,6 +91,7 @@ class Ranks:
                 if news is None:
                     busy.remove(pipe)
                 elif isinstance(news, str):
+                    self._require_alive()  # One rank's death fails the others too.
                     raise RuntimeError(f"DDP rank {self.pipes.index(pipe)} failed:\n{news}")
                 elif task:
                     task.receive(news)
@@ -99,15 +100,19 @@ class Ranks:
         try:
             return pipe.recv()
         except (EOFError, OSError):
-            rank = self.pipes.index(pipe)
-            raise UserError(
-                f"DDP rank {rank} ended with status {self.processes[rank].wait()}; "
-                "the same command carries on"
-            ) from None
+            self.processes[self.pipes.index(pipe)].wait()
+            self._require_alive()
+            raise
+
+    def _require_alive(self) -> None:
+        for rank, process in enumerate(self.processes):
+            if (status := process.poll()) is not None:
+                raise UserError(
+                    f"DDP rank {rank} ended with status {status}; the same command carries on"
+                )
 
 
-def serve(pipe: Connection) -> None:
-    options, meeting = pipe.recv()
+def serve(pipe: Connection, meeting: Path) -> None:
     requests: SimpleQueue[bytes] = SimpleQueue()
 
     def listen() -> None:
@@ -120,7 +125,8 @@ def serve(pipe: Connection) -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     try:
-        _meet(options, Path(meeting))
+        options = pickle.loads(requests.get())
+        _meet(options, meeting)
         while True:
             pipe.send(None)
             job, progress = pickle.loads(requests.get())
@@ -151,4 +157,4 @@ def _meet(options: TrainerOptions, meeting: Path) -> None:
 
 
 if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])))
+    serve(Connection(int(sys.argv[1])), Path(sys.argv[2]))

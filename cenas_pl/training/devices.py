@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
 
 from ..errors import UserError
@@ -43,11 +42,11 @@ def make_trainer(options: TrainerOptions) -> Trainer:
 
 def count_ranks(options: TrainerOptions) -> int:
     """How many processes train one network. Refuses any way to split the work but DDP."""
-    trainer = make_trainer(options)
+    if not str(strategy := options.get("strategy", "auto")).startswith(("auto", "ddp")):
+        raise UserError(f"trainer.strategy must be ddp or auto, not {strategy}")
+    trainer = make_trainer({**options, "strategy": "auto"})  # In a notebook, ddp would be refused.
     if trainer.num_nodes > 1:
         raise UserError("trainer.num_nodes must be 1; for several machines use ray.address")
-    if not (type(trainer.strategy) is DDPStrategy or options.get("strategy", "auto") == "auto"):
-        raise UserError(f"trainer.strategy must be ddp or auto, not {options['strategy']}")
     return trainer.num_devices
 
 

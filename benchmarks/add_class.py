@@ -100,7 +100,9 @@ class Task:
 
     @cached_property
     def statistics(self) -> Statistics:
-        return Statistics.measure(self.source, self.old, self.config.trainer)
+        return Statistics.measure(
+            self.source, self.old, self.config.source.flip, self.config.trainer
+        )
 
     def before(self) -> dict[str, float]:
         return self.scores(self.source)

@@ -73,9 +73,9 @@ def deliver(
 
 def _equip(folder: Path, network: ImageNetwork, system: ImageTask) -> bytes:
     """Write what predict, evaluate, export and add-class need, and return the ONNX file."""
-    train = system.data.train
-    Statistics.measure(network, train, system.config.trainer).write(folder)
-    Origin.of(system.config, train.size, train.keys).write(folder)
+    train, config = system.data.train, system.config
+    Statistics.measure(network, train, config.finetune.flip, config.trainer).write(folder)
+    Origin.of(config, train.size, train.keys).write(folder)
 
     exported, few = (
         to_onnx(network, system.classes),

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from datamodules.cache import pixel_key
 from datamodules.catalogue import MAX_NAME_LENGTH, class_name, match_classes
@@ -30,6 +32,8 @@ from .runtime import onnx_latency_ms
 from .statistics import FILE, Statistics
 
 MAX_IMAGES = 1000
+MIRROR_BELOW = 100
+"""Mirror images help only while there are few."""
 
 
 def add_class(model: Model, name: str, files: Sequence[Path], out: Path) -> list[Skipped]:
@@ -81,7 +85,13 @@ def with_class(
     network: ImageNetwork, old: Statistics, images: Images
 ) -> tuple[ImageNetwork, Statistics]:
     """A copy of the network with one more output, for the class that the images show."""
-    features = outputs(lambda x: tapped(network, old.taps, x.to(network.device)), images)
+    mirror = old.flip and len(images) < MIRROR_BELOW
+
+    def describe(x: Tensor) -> Tensor:
+        x = torch.cat([x, x.flip(3)]) if mirror else x
+        return tapped(network, old.taps, x.to(network.device))
+
+    features = outputs(describe, images)
     rows, biases = output_rows(network, features.shape[1]), network.head.bias
     row, bias = solve_row(features, old, rows.detach().cpu(), biases.detach().cpu())
     return with_row(network, old.taps, row, bias), old.with_class(features)

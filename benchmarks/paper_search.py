@@ -32,7 +32,7 @@ def plain_scorer(space: EvolvedSpace) -> Callable[[Genome], float]:
 
     @torch.inference_mode()
     def fitness(genome: Genome) -> float:
-        network = space.network(genome).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network = space.network(genome).to(memory_format=torch.channels_last)
         return accuracies(torch.cat([network(x) for x in batches]).cpu(), images.labels)[1]
 
     return fitness

@@ -132,9 +132,9 @@ def express(source: Source, genome: Genome, reference: Reference | None = None) 
             part = part_of[layer.name]
             available = anatomy.skeleton.available(genome, part)
             slots = _start_as_identity(unit, genome.parts[part], available)
-            read = channels[first].slots
+            passed = channels[first].slots
             channels[layer.name] = _Channels(
-                channels[first].group, tuple(read[slot % len(read)] for slot in slots)
+                channels[first].group, tuple(passed[slot % len(passed)] for slot in slots)
             )
         elif layer.weighted:
             _start_at_zero(unit)

@@ -20,6 +20,7 @@ class PaperSpace(ExpansionSpace):
     """Fitness is mean per-class accuracy on the training images."""
 
     operator_type = PaperOperators
+    operators: PaperOperators
 
     def seeds(self) -> Sequence[Genome]:
         """Each source as it is, under the head that the class mapping gives."""

@@ -13,7 +13,8 @@ from benchmarks import compare
 from cenas_pl.config.parser import make_config
 from cenas_pl.expansion import evolved
 from cenas_pl.expansion.sources import untrained
-from cenas_pl.pipeline import open_system
+from cenas_pl.model import load
+from cenas_pl.pipeline import open_system, run_pipeline
 from cenas_pl.sitting import started
 from evolution.engine import search
 from evolution.genomes.expansion import Added, Filters
@@ -130,6 +131,15 @@ def test_nas_takes_nothing_from_source_or_parents(space_of):
     [alone] = spaces[0].evaluate([Candidate(genome, seed=2)])
     [heir] = spaces[1].evaluate([Candidate(genome, seed=2, inherited=(other.weights,))])
     assert heir.weights == alone.weights != other.weights
+
+
+def test_nas_t_delivers_its_fittest_candidate_as_it_was_trained(photos, tmp_path):
+    settings = {"target.data": photos, "source.epochs": 1, "expansion.candidate_epochs": 2}
+    settings |= {"search.population": 2, "search.generations": 1, "finetune.keep": 1}
+    config = make_config(["paper/mnist_usps", "paper/nas_t"], SMALL, settings, {"out": tmp_path})
+    folder = run_pipeline(config, time.monotonic())
+    best = json.loads((folder / "result.json").read_bytes())["search"]["best_fitness"]
+    assert class_mean(load(folder), open_system(config).data.train) == pytest.approx(best)
 
 
 def test_scaling_lowers_budgets_and_raises_none():

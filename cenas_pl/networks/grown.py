@@ -38,6 +38,13 @@ class GrownNetwork(GraphNetwork):
         last, earlier = features.split([self.head.in_features, self.side.in_features], 1)
         return self.head(last) + F.pad(self.side(earlier), (graph.classes - graph.added, 0))
 
+    def cost(self) -> dict[str, int]:
+        """By arithmetic, since PyTorch's counter takes longer to import than adding a class."""
+        widths = {None: 1} | self.architecture.widths()
+        macs = sum(each * widths[a] * widths[b] for _, each, a, b in self.architecture.charges())
+        params = sum(parameter.numel() for parameter in self.parameters())
+        return {"params": params, "macs": macs + self.side.weight.numel()}
+
 
 def tapped(network: ImageNetwork, taps: tuple[int, ...], images: Tensor) -> Tensor:
     """What the head reads, and then the mean of each tapped layer's channels."""

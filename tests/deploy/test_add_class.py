@@ -5,6 +5,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import cenas_pl
 from cenas_pl.deploy.statistics import Statistics
+from cenas_pl.networks.base import Network
 
 
 def contents(folder):
@@ -27,6 +28,7 @@ def test_classes_are_added_one_after_another(cenas, finished_run, write_digits, 
     assert result.class_mean_accuracy > 0.75
 
     old, new = cenas_pl.load(finished_run), cenas_pl.load(current)
+    assert new.network.cost() == Network.cost(new.network)
     paths = sorted((tmp_path / "test" / "four").iterdir())
     logits = new(new.read(paths))
     torch.testing.assert_close(logits[:, :3], old(old.read(paths)), rtol=1e-4, atol=1e-4)

@@ -52,9 +52,9 @@ class Tracker:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
-        def start(mode: Any) -> None:
+        def start(mode: Any) -> Any:
             online = mode == "online"
-            self.run = wandb.init(
+            return wandb.init(
                 project=config.wandb.project,
                 name=folder.name,
                 dir=folder,
@@ -79,10 +79,10 @@ class Tracker:
                 raise UserError("W&B is not logged in; run wandb login, or --wandb.mode offline")
             mode = "offline"
         try:
-            start(mode)
+            self.run = start(mode)
         except wandb.Error as error:
             say(f"W&B logs offline, in {folder / 'wandb'}: {' '.join(str(error).split())[:200]}")
-            start("offline")
+            self.run = start("offline")
         if mode == "online" and self.run.url:
             say(f"W&B: {self.run.url}")
 
@@ -109,6 +109,6 @@ def _flat(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """As `model/params`, since a sweep can only follow a metric at the top level."""
     if isinstance(value, Mapping | list):
         for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _flat(part, f"{path}/{key}" if path else key)
+            yield from _flat(part, f"{path}/{key}" if path else str(key))
     elif value is not None:
         yield path, value

@@ -85,8 +85,8 @@ class Ranks:
                 pipe.send_bytes(message)
         busy = list(self.pipes)
         while busy:
-            for pipe in wait(busy):
-                assert isinstance(pipe, Connection)
+            ready = wait(busy)
+            for pipe in [pipe for pipe in busy if pipe in ready]:
                 news = self._read(pipe)
                 if news is None:
                     busy.remove(pipe)

@@ -1,7 +1,7 @@
 """One job under way: its optimiser, schedule, reports and checkpoints."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -63,7 +63,7 @@ class Descent:
             }
         return optimizer
 
-    def steps(self) -> Iterator[None]:
+    def steps(self) -> Generator[None, None, None]:
         """Pauses after each optimiser step."""
         job, progress, trainer = self.job, self.progress, self.owner.trainer
         descend = GraphedStep(self._descend) if self.graphed else self._descend

@@ -14,7 +14,7 @@ from ..errors import UserError
 
 TrainerOptions = Mapping[str, Any]
 
-_OURS = {
+_OURS: dict[str, Any] = {
     "max_epochs": 1,
     "logger": False,
     "enable_checkpointing": False,

@@ -33,7 +33,7 @@ class Task:
         for module in job.network.modules():
             # Also for a finished job, since the layout changes how later sums are rounded.
             if job.steps and isinstance(module, nn.Conv2d):
-                module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+                module.to(memory_format=torch.channels_last)
         if job.checkpoint is None:
             return cls(job, Progress(), report)
         progress = Progress()

@@ -40,6 +40,7 @@ class Ranks:
         environment = {
             "GLOO_SOCKET_IFNAME": loopback,
             "NCCL_SOCKET_IFNAME": loopback,
+            "TORCH_CPP_LOG_LEVEL": "ERROR",  # Else DDP warns when no parameter is unused.
             **os.environ,
             "PYTHONPATH": os.pathsep.join(sys.path),
             "OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count)),

@@ -1,6 +1,5 @@
 """The end of a run: test, save, export and report. The models are chosen by now."""
 
-import shutil
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -68,7 +67,6 @@ def deliver(
     result["seconds"] = time.monotonic() - run.began
     run.tracker.summarise(result)
     write_json(run.folder / "result.json", result)
-    shutil.rmtree(run.folder / "checkpoints", ignore_errors=True)
 
 
 def _equip(folder: Path, network: ImageNetwork, system: ImageTask) -> bytes:

@@ -68,7 +68,8 @@ def tidy(folder: Path) -> None:
         for partial in folder.rglob(".*.partial"):
             partial.unlink()
         if finished(folder):
-            shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+            for name in ("checkpoints", "weights"):
+                shutil.rmtree(folder / name, ignore_errors=True)
             (folder / diary.FILE).unlink()
 
 

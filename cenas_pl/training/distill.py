@@ -1,4 +1,4 @@
-"""Distillation: a teacher labels augmented views once, and any student sees them at its own size."""
+"""Distillation: a teacher labels augmented views once, and each student sees them at its size."""
 
 import time
 from dataclasses import dataclass, replace

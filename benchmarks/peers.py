@@ -37,7 +37,7 @@ PRUNING_STEPS = 40
 
 def fine_tuned(config: Config, distilled: bool) -> list[dict[str, Any]]:
     task = ImageTask(config)
-    networks = {}
+    networks: dict[str, GraphNetwork] = {}
     for name, sizes in MODELS.items():
         module = timm_model(name, num_classes=len(task.classes))
         networks |= {f"{name} at {size} px": _traced(module, size) for size in sizes}

@@ -33,7 +33,8 @@ class _Form:
 def _form(anatomy: Anatomy, shape: Genome, classes: int) -> _Form:
     graph, part_of = anatomy.plan(shape, classes)
     count = len(shape.parts)
-    index = {None: -2, **part_of}
+    index: dict[str | None, int] = {None: -2}
+    index.update(part_of.items())
     forms = np.zeros((len(COSTS), count + 2, count + 2), dtype=np.float64)
     for params, macs, first, second in graph.charges():
         forms[0, index[first], index[second]] += params

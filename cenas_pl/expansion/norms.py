@@ -29,12 +29,12 @@ def rebase_norms(network: GraphNetwork, images: Tensor) -> None:
         norm = unit.norm
         assert norm and norm.running_mean is not None and norm.running_var is not None
         slope = norm.weight / (norm.running_var + norm.eps).sqrt()
-        norm.bias += slope * (mean - norm.running_mean)
+        norm.bias.add_(slope * (mean - norm.running_mean))
         length = torch.ones_like(mean)
         if unit.conv:
             length = unit.conv.weight.flatten(1).norm(dim=1).clamp_min(1e-6)
             for parameter in unit.conv.parameters():
-                parameter /= length.view(-1, *[1] * (parameter.ndim - 1))
+                parameter.div_(length.view(-1, *[1] * (parameter.ndim - 1)))
         norm.running_mean.copy_(mean / length)
         norm.running_var.copy_(variance / length**2)
         norm.weight.copy_(slope * length * (norm.running_var + norm.eps).sqrt())

@@ -96,7 +96,7 @@ class ExpansionSpace(Space[Genome]):
         scorer = Scorer(nn.Identity(), evaluation, lambda _: range(len(candidates)))
         return scorer.run(self.config.trainer)
 
-    def features(self, genome: Genome) -> Sequence[float]:  # type: ignore[override]
+    def features(self, genome: Genome) -> Sequence[float]:
         """The source, size and depth, and how much of each stretch of the source is kept."""
         skeleton = self.skeletons[genome.source]
         depth = skeleton.ends[-1] + 1
@@ -117,5 +117,5 @@ class ExpansionSpace(Space[Genome]):
             *by_depth(skeleton.removable, [at in genome.removed for at in skeleton.removable]),
         ]
 
-    def distance(self, a: Genome, b: Genome) -> float:  # type: ignore[override]
+    def distance(self, a: Genome, b: Genome) -> float:
         return float(np.linalg.norm(np.subtract(self.features(a), self.features(b))))

@@ -1,5 +1,6 @@
 """What all systems that classify one set of images share."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,8 @@ class ImageTask:
             per_class=target.per_class,
             seed=config.seed,
         )
-        self.classes, self.notes = self.data.classes, self.data.notes
+        self.classes: Sequence[str] = self.data.classes
+        self.notes: Sequence[str] = self.data.notes
         self.fingerprint = self.data.fingerprint
         self._answers: dict[Network, tuple[Tensor, Tensor]] = {}
         self.fitting = self.validation = self.data.train

@@ -1,18 +1,58 @@
 """What every algorithm owes every space that fits it. To cover a space, add it to SPACES."""
 
 import random
+import tempfile
 from collections import Counter
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from cenas_pl.config.parser import make_config
+from cenas_pl.pipeline import open_system
+from cenas_pl.sitting import started
 from evolution import SearchError, SearchSettings, journal
 from evolution.algorithms import ALGORITHMS
 from evolution.engine import check, search
+from evolution.space import Evaluation
 from tests.evolution.toy_spaces import Fragile, Full, Plain, Trained
 
-SPACES = {"plain": Plain, "full": Full, "trained": Trained, "fragile": Fragile}
+
+def made_up(space, candidates):
+    """Scores that follow from the genome alone, and weights where the space trains."""
+    evaluations = []
+    for candidate in candidates:
+        rng = random.Random(repr(candidate.genome))
+        metrics = {"fitness": rng.random(), "macs": 1 + rng.random(), "params": 1 + rng.random()}
+        evaluations.append(Evaluation(metrics, None if space.cacheable else rng.randbytes(4)))
+    return evaluations
+
+
+def of_system(name, **keys):
+    """A system's real genomes and operators. Its own tests cover its evaluation."""
+    config = make_config([name], {"source.epochs": 0} | keys)
+    system = open_system(config)
+    with tempfile.TemporaryDirectory() as folder, started(system, Path(folder), 0) as run:
+        space = system.space(run)
+    space.evaluate = partial(made_up, space)
+    return space
+
+
+SMALL = {"source.data": "digits", "target.size": 8, "expansion.images": 40}
+SPACES = {
+    "plain": Plain,
+    "full": Full,
+    "trained": Trained,
+    "fragile": Fragile,
+    "solved": partial(of_system, "demo", **SMALL),
+    "evolved": partial(of_system, "paper/cifar_stl", **SMALL, **{"target.data": "digits"}),
+    "multitask": partial(of_system, "multitask", **{"target.size": 8}),
+    **{
+        name: partial(of_system, name)
+        for name in ("amoebanet", "codeepneat", "backprop_neat", "recurrent_node")
+    },
+}
 """Functions that build a space. Each is called once."""
 EVALUATIONS = 30
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from .errors import UserError
 from .run import Run
 from .systems.base import Finalist, System
 
@@ -36,7 +37,13 @@ def finetune(system: System, run: Run, finalists: list[Finalist]) -> list[Finali
 
     if retrain:
         run.fit({"winner": system.job(finalists[0].network, final=True)}, time_share=1.0)
-    return finalists
+    if not _finite(finalists[0]):
+        raise UserError("fine-tuning diverged; lower finetune.learning_rate")
+    return list(filter(_finite, finalists))
+
+
+def _finite(finalist: Finalist) -> bool:
+    return all(tensor.isfinite().all() for tensor in finalist.network.state_dict().values())
 
 
 def _rounds(entrants: int, keep: int, share: float) -> list[tuple[int, float, int]]:

@@ -90,6 +90,21 @@ def run(finished_run, tmp_path):
     return shutil.copytree(finished_run, tmp_path / "run")
 
 
+@pytest.fixture
+def offline_timm(monkeypatch):
+    """timm's real architectures, with seeded weights in place of downloaded ones."""
+    import timm
+    import torch
+
+    create = timm.create_model
+
+    def seeded(name, pretrained, **options):
+        torch.manual_seed(0)
+        return create(name, **options)
+
+    monkeypatch.setattr(timm, "create_model", seeded)
+
+
 class Ended(NamedTuple):
     status: int
     out: str

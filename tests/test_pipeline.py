@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,10 @@ from torch import nn
 
 import cenas_pl
 from cenas_pl.expansion import sources
+from cenas_pl.expansion.anatomy import Anatomy
+from cenas_pl.expansion.express import Source, express
+from cenas_pl.model import save_model
+from evolution.genomes.expansion import Added, Filters
 
 
 @pytest.fixture
@@ -21,18 +26,6 @@ def train(photos, tiny_config, tmp_path):
         return folder, json.loads((folder / "result.json").read_text())
 
     return train
-
-
-@pytest.fixture
-def offline_timm(monkeypatch):
-    """timm's real architectures, with seeded weights in place of downloaded ones."""
-    create = timm.create_model
-
-    def seeded(name, pretrained, **options):
-        torch.manual_seed(0)
-        return create(name, **options)
-
-    monkeypatch.setattr(timm, "create_model", seeded)
 
 
 def test_a_run_learns_within_its_budget_and_reports_what_it_saved(finished_run):
@@ -167,6 +160,34 @@ def test_a_mistake_gets_one_line_before_anything_is_trained(
     )
     assert ended.refused(*words), ended.err
     assert not out.exists() and not (cache / "sources").exists()
+
+
+def test_a_diverged_model_is_not_delivered(train, tmp_path):
+    with pytest.raises(ValueError, match="diverged; lower"):
+        train(finetune={"learning_rate": 1e30, "epochs": 2, "baseline": False})
+    assert not (tmp_path / "run" / "model.json").exists()
+
+
+def test_a_teacher_sees_images_at_its_own_size(train):
+    """CifarNet's dense layer would fail at any other."""
+    earlier, _ = train(source="cifarnet", out="earlier", finetune={"epochs": 0})
+    distill, finetune = {"teacher": "baseline", "views": 50}, {"epochs": 1}
+    _, result = train(source=earlier, target={"size": 12}, distill=distill, finetune=finetune)
+    assert result["model"]["input_size"] == 16
+
+
+def test_a_grown_network_grows_again_as_a_source(finished_run, tmp_path):
+    def grown(folder):
+        network = sources.open_trained(str(folder)).network
+        anatomy = Anatomy("", network.architecture, [16])
+        layer = Added(0, 3, Filters(anatomy.skeleton.widths[0]))
+        genome = replace(anatomy.skeleton.whole(16), added=(layer,))
+        return express(Source(network, anatomy, torch.eye(3)), genome)
+
+    save_model(tmp_path, grown(finished_run), list("abc"), {})
+    twice, first, images = grown(tmp_path), cenas_pl.load(finished_run), torch.rand(4, 3, 16, 16)
+    assert len(twice.units) == len(first.network.units) + 2
+    torch.testing.assert_close(twice(images), first(images), atol=1e-4, rtol=1e-4)
 
 
 def test_a_failed_download_is_one_line(monkeypatch):

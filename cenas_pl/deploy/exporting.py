@@ -86,9 +86,8 @@ def export(
 
 
 def require_same(exported: Tensor, wanted: Tensor) -> None:
-    """A model whose training diverged is still saved, and has nothing to be compared with."""
     difference = float((exported - wanted).abs().max() / wanted.abs().max().clamp(min=1))
-    if wanted.isfinite().all() and not difference <= TOLERANCE:
+    if not difference <= TOLERANCE:
         raise RuntimeError(f"the export's logits differ from PyTorch's by {difference:.2%}")
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -10,7 +10,7 @@ from torch import nn
 
 from ..errors import UserError
 from ..model import load, save_model
-from ..networks.graph import GraphNetwork
+from ..networks.graph import INPUT, Graph, GraphNetwork
 from ..training.checkpoints import to_bytes
 from .builtin import BUILT_IN, keras_initialised
 from .tracing import Colour, trace
@@ -42,7 +42,22 @@ def open_trained(name: str) -> Origin:
     model = load(Path(name).expanduser())
     if not isinstance(model.network, GraphNetwork):
         raise UserError(f"{name} cannot be a source: only runs of the system cenas can")
-    return Origin(name, model.network, model.classes)
+    return Origin(name, _renamed(model.network), model.classes)
+
+
+def _renamed(network: GraphNetwork) -> GraphNetwork:
+    """A plain copy whose layers' names are free of those that a search gives its own."""
+    graph = network.architecture
+    names = {INPUT: INPUT} | {x.name: f"{x.op}{at}" for at, x in enumerate(graph.layers)}
+    layers = tuple(
+        replace(layer, name=names[layer.name], inputs=tuple(names[n] for n in layer.inputs))
+        for layer in graph.layers
+    )
+    copy = GraphNetwork(Graph(layers, graph.classes, graph.size, graph.mean, graph.std)).eval()
+    copy.head = network.head
+    for ours, theirs in zip(copy.units.values(), network.units.values(), strict=True):
+        ours.load_state_dict(theirs.state_dict())
+    return copy
 
 
 def timm_model(name: str, **options: int) -> nn.Module:

@@ -152,10 +152,12 @@ class Cenas(ImageSystem[Genome]):
             self.teacher.learn(self.probe, classes, config.trainer)
         if config.distill.replay and self.stock.data:
             images = _with_unlabelled(images, self.stock.data.train)
+        size = self.teacher.size if isinstance(self.teacher, ImageNetwork) else images.size
         torch.manual_seed(config.seed)
         views = draw_views(images, classes, config.distill, config.finetune)
         seconds = self.run.seconds(TEACHER_TIME_SHARE)
-        return teach(views, self.teacher, config.distill, config.trainer, seconds)
+        taught = teach(views.resized(size), self.teacher, config.distill, config.trainer, seconds)
+        return replace(taught, images=images)
 
     def rank(self, finalists: Sequence[Finalist]) -> list[Finalist]:
         """Of a front, the first is the cheapest that is not measurably worse than the best."""

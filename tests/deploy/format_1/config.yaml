@@ -122,7 +122,6 @@ distill:
   views: 100000
   mix: 0.5
   replay: 0.0
-  temperature: 2.0
   weight: 0.7
 finetune:
   epochs: 20.0

@@ -85,6 +85,8 @@ def main() -> None:
         space, rng = demo_space(Path(scratch)), Random(0)
         candidates = [Candidate(space.repair(space.sample(rng))) for _ in range(count)]
         evaluate = warm(pool, space, candidates)
+        for candidate in candidates:  # Or only the second timing would find its kernels cached.
+            evaluate([candidate, candidate])
         two = seconds_each(evaluate, candidates)
         costs = {
             name: coordinator_ms(pool, space, name, count, Path(scratch))

@@ -1,4 +1,4 @@
-# The default method. The other three tasks change the data and how long it is trained on.
+# The default method. The other three tasks change the data and parts of the training recipe.
 name: cifar_stl
 source: {model: convnet, data: cifar10, epochs: 24, batch_size: 512, learning_rate: 6.0e-3}
 target: {data: stl10}

@@ -279,7 +279,7 @@ def test_a_real_classifier_is_tested_once_and_its_mistakes_are_shown(tmp_path):
     tested = result(system.test(network) | network.cost())
     network.head.register_forward_hook(lambda *_: pytest.fail("the test set ran again"))
     winner = Finalist(Record(0, (), (), "seed", {"fitness": 0.5}), network)
-    write_report(system, SimpleNamespace(folder=tmp_path), None, [winner], None, tested)
+    write_report(system, SimpleNamespace(folder=tmp_path), [winner], tested)
 
     page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
     assert "red 33.3% 1/3 2 green unmeasured 3" in page.text

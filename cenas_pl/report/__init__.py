@@ -3,10 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from evolution.engine import Outcome
-
 from ..files import write_atomically
-from ..networks.base import Network
 from ..run import Run
 from ..systems.base import Finalist, System
 from .gather import gather
@@ -16,9 +13,7 @@ from .page import render
 def write_report(
     system: System,
     run: Run,
-    outcome: Outcome,
     finalists: Sequence[Finalist],
-    baseline: Network | None,
     result: dict[str, Any],
 ) -> None:
     """`finalists[0]` is the delivered model, and `result` is what result.json will hold."""

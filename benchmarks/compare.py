@@ -18,9 +18,9 @@ from typing import Any
 
 from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
-from cenas_pl.folder import identity
 from cenas_pl.pipeline import open_system, run_pipeline
-from cenas_pl.sitting import started
+from cenas_pl.running.folder import identity
+from cenas_pl.running.sitting import started
 from cenas_pl.systems.cenas import Cenas
 
 from .resumable import arguments, clock_for, kept

@@ -17,7 +17,7 @@ import numpy as np
 
 from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
-from cenas_pl.latency import latency_ms
+from cenas_pl.deploy.latency import latency_ms
 from cenas_pl.networks.graph import Graph, GraphNetwork
 from cenas_pl.pipeline import run_pipeline
 

@@ -3,8 +3,8 @@
 import os
 
 from .api import add_class, evaluate, export, load, predict, train
+from .deploy.results import Evaluation, Export, Prediction
 from .errors import UserError
-from .results import Evaluation, Export, Prediction
 
 # Else ONNX Runtime, once imported, keeps an id for this machine and reports to Microsoft.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -10,15 +10,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from .card import expanded
 from .config import Config
+from .deploy.results import Evaluation, Export, Prediction, Skipped
 from .errors import UserError
-from .results import Evaluation, Export, Prediction, Skipped
+from .saved.card import expanded
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from .model import Model
+    from .saved.model import Model
 
 PathLike = str | os.PathLike[str]
 Format = Literal["onnx", "onnx-int8", "pt2"]
@@ -61,7 +61,7 @@ def train(
 
 def load(run: PathLike) -> Model:
     """A run's model in eval mode: an `nn.Module` with `classes`, `preprocessing` and `network`."""
-    from . import model
+    from .saved import model
 
     return model.load(run)
 

@@ -17,11 +17,11 @@ from datamodules import DataError
 from evolution.space import SearchError
 
 from . import api, printing
-from .card import MAX_JSON_BYTES, expanded, reading
 from .config import Config
 from .config.parser import Parser, parse_config
+from .deploy.results import Skipped
 from .errors import UserError
-from .results import Skipped
+from .saved.card import MAX_JSON_BYTES, expanded, reading
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -12,16 +12,16 @@ from evolution.engine import Outcome, Progress, check, search
 from evolution.space import Space
 
 from .config import Config
-from .deliver import deliver
 from .errors import UserError
 from .files import derive_seed
-from .finetune import finetune
-from .folder import claimed, finished
-from .run import Run
-from .sitting import check_devices, interruptible, started
+from .running.deliver import deliver
+from .running.finetune import finetune
+from .running.folder import claimed, finished
+from .running.run import Run
+from .running.sitting import check_devices, interruptible, started
+from .running.tracking import progress_bar, say
 from .systems import SYSTEMS
 from .systems.base import Finalist, System
-from .tracking import progress_bar, say
 
 SEARCH_TIME_SHARE = 0.3
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .results import Evaluation, Export
+from .deploy.results import Evaluation, Export
 
 _CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029]")
 # Spreadsheets in much of Europe also start a cell after a semicolon.

@@ -8,7 +8,7 @@ import yaml
 
 from cenas_pl.config.parser import bundled_names, make_config, parse_config
 from cenas_pl.errors import UserError
-from cenas_pl.folder import identity
+from cenas_pl.running.folder import identity
 
 CLEAN = """\
 name: café

@@ -13,12 +13,12 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score
 from torch import nn
 
 import cenas_pl
-from cenas_pl import sitting
 from cenas_pl.config import Recipe
 from cenas_pl.config.parser import make_config
 from cenas_pl.parallel.ranks import Ranks
 from cenas_pl.pipeline import open_system
-from cenas_pl.tracking import Tracker
+from cenas_pl.running import sitting
+from cenas_pl.running.tracking import Tracker
 from cenas_pl.training import Job, fit
 from cenas_pl.training.checkpoints import checkpoint
 from cenas_pl.training.task import Task

@@ -7,7 +7,7 @@ from torch import nn
 
 from cenas_pl.config import Recipe
 from cenas_pl.config.schema import Distill
-from cenas_pl.finetune import _rounds
+from cenas_pl.running.finetune import _rounds
 from cenas_pl.training.augment import move
 from cenas_pl.training.distill import UNLABELLED, draw_views, teach
 from datamodules.images import Images

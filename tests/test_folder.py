@@ -9,9 +9,10 @@ import pytest
 import safetensors.torch
 import torch
 
-from cenas_pl import UserError, diary, pipeline
+from cenas_pl import UserError, pipeline
 from cenas_pl.config import Config
-from cenas_pl.folder import claimed, folder_of
+from cenas_pl.running import diary
+from cenas_pl.running.folder import claimed, folder_of
 
 
 def state(folder):

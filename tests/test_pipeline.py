@@ -15,7 +15,7 @@ import cenas_pl
 from cenas_pl.expansion import sources
 from cenas_pl.expansion.anatomy import Anatomy
 from cenas_pl.expansion.express import Source, express
-from cenas_pl.model import save_model
+from cenas_pl.saved.model import save_model
 from evolution.genomes.expansion import Added, Filters
 
 

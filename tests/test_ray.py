@@ -15,8 +15,8 @@ import pytest
 import torch
 
 import cenas_pl
-from cenas_pl import run as run_module
 from cenas_pl.parallel import cluster
+from cenas_pl.running import run as run_module
 from evolution.space import Candidate, Evaluation, Space
 
 ray = pytest.importorskip("ray")

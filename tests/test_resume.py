@@ -15,7 +15,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from cenas_pl import cli, diary, pipeline, run
+from cenas_pl import cli, pipeline
+from cenas_pl.running import diary, run
 from cenas_pl.training import descent
 from evolution.journal import Journal
 

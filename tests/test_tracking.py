@@ -14,7 +14,7 @@ from wandb.proto.wandb_internal_pb2 import Record
 
 from cenas_pl import UserError, pipeline
 from cenas_pl.config import Config
-from cenas_pl.tracking import Tracker
+from cenas_pl.running.tracking import Tracker
 from evolution.journal import Journal
 from tests.wandb_stand_in import serving
 
@@ -122,7 +122,7 @@ def test_logged_in_it_sends_the_config_and_figures_and_nothing_else(
 
 def test_a_server_that_does_not_answer_makes_it_log_offline(logged_out, tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_API_KEY", logged_out.environment["WANDB_API_KEY"])
-    monkeypatch.setattr("cenas_pl.tracking.WAIT_SECONDS", 2)
+    monkeypatch.setattr("cenas_pl.running.tracking.WAIT_SECONDS", 2)
     logged_out.shutdown()
     logged_out.server_close()
     tracker = Tracker(Config(), tmp_path, "id")

@@ -17,17 +17,17 @@ from datamodules.catalogue import MAX_NAME_LENGTH, class_name, match_classes
 from datamodules.images import Images
 from datamodules.reader import read_images
 
-from ..card import blaming
 from ..errors import UserError
 from ..files import write_atomically, write_json
-from ..model import Model, save_model
 from ..networks.base import ImageNetwork
 from ..networks.grown import output_rows, tapped, with_row
-from ..results import Skipped
+from ..saved.card import blaming
+from ..saved.model import Model, save_model
 from .new_row import solve_row
 from .onnx_writer import to_onnx
 from .origin import Origin
 from .outputs import outputs
+from .results import Skipped
 from .runtime import onnx_latency_ms
 from .statistics import FILE, Statistics
 

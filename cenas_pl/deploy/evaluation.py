@@ -9,11 +9,11 @@ from datamodules.classification import labelled
 from datamodules.images import Images
 
 from ..errors import UserError
-from ..model import Model
-from ..results import ClassAccuracy, Evaluation, Skipped
+from ..saved.model import Model
 from ..systems.images import accuracy_figures
 from .origin import Origin
 from .outputs import outputs
+from .results import ClassAccuracy, Evaluation, Skipped
 
 
 def evaluate(model: Model, data: str | Path, data_dir: Path, cache_dir: Path) -> Evaluation:

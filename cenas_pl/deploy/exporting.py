@@ -17,13 +17,13 @@ from datamodules.reader import RESIZE_RULE, fit
 
 from ..errors import UserError
 from ..files import write_atomically
-from ..model import Model
 from ..networks.base import ImageNetwork
-from ..results import Export
+from ..saved.model import Model
 from .evaluation import test_images
 from .onnx_writer import to_onnx
 from .origin import Origin
 from .outputs import Forward, outputs, sample
+from .results import Export
 from .runtime import Session, onnx_latency_ms, quartile_ms
 
 FILES = {"onnx": "model.onnx", "onnx-int8": "model.int8.onnx", "pt2": "model.pt2"}

@@ -10,9 +10,9 @@ from msgspec import json
 
 from datamodules.named import DOWNLOADED, NAMES
 
-from ..card import MAX_INPUT_SIZE, MAX_JSON_BYTES, expanded, reading
 from ..config import Config
 from ..files import write_json
+from ..saved.card import MAX_INPUT_SIZE, MAX_JSON_BYTES, expanded, reading
 
 FILE = "data.json"
 

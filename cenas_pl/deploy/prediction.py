@@ -9,7 +9,7 @@ import numpy as np
 from datamodules.reader import find_images, read_images
 
 from ..errors import UserError
-from ..results import Prediction, Skipped
+from .results import Prediction, Skipped
 from .runtime import Session
 
 
@@ -18,7 +18,7 @@ def open_session(run: Path) -> Session:
     path = run if run.suffix == ".onnx" and not run.is_dir() else run / "model.onnx"
     if path == run or path.exists():
         return Session.open(path)
-    from ..model import load
+    from ..saved.model import load
     from .onnx_writer import to_onnx
 
     model = load(run)

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from datamodules.images import Images
 
-from ..card import MAX_MODEL_BYTES, reading
 from ..files import write_atomically
 from ..networks.base import ImageNetwork
 from ..networks.grown import tapped, taps_of
+from ..saved.card import MAX_MODEL_BYTES, reading
 from .outputs import sample
 
 FILE = "features.safetensors"

@@ -11,9 +11,9 @@ from evolution.genomes.expansion_operators import WIDTH_STEP
 from evolution.space import Metrics
 
 from ..config import Budget
+from ..deploy.latency import latency_ms
 from ..errors import UserError
 from ..files import write_json
-from ..latency import latency_ms
 from ..networks.graph import GraphNetwork
 from .anatomy import Anatomy
 from .costs import Costs

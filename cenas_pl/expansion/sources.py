@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from ..errors import UserError
-from ..model import load, save_model
 from ..networks.graph import INPUT, Graph, GraphNetwork
+from ..saved.model import load, save_model
 from ..training.checkpoints import to_bytes
 from .builtin import BUILT_IN, keras_initialised
 from .tracing import Colour, trace

@@ -11,10 +11,10 @@ from torch import Tensor
 from datamodules.classification import ImageDataModule
 from datamodules.images import Images
 
-from ..card import MAX_MODEL_BYTES, reading
 from ..config import Config
 from ..files import digest, write_atomically
-from ..run import Run
+from ..running.run import Run
+from ..saved.card import MAX_MODEL_BYTES, reading
 from ..training import Job, infer
 from ..training.augment import Augmented
 from ..training.checkpoints import to_bytes

@@ -18,7 +18,7 @@ from evolution.ledger import Evaluate
 from evolution.space import Candidate, Evaluation, Space
 
 from ..errors import UserError
-from ..tracking import say
+from ..running.tracking import say
 from ..training.devices import TrainerOptions
 from ..training.task import Task
 from .worker import Worker, pack

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..files import write_atomically
-from ..run import Run
+from ..running.run import Run
 from ..systems.base import Finalist, System
 from .gather import gather
 from .page import render

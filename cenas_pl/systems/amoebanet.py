@@ -9,7 +9,7 @@ from evolution.genomes.amoebanet import AMOEBANET_A, Cells
 from ..config import Config
 from ..networks.amoebanet import AmoebaNet, Stacks
 from ..networks.base import Network
-from ..run import Run
+from ..running.run import Run
 from .images import ImageSystem
 from .trained import ImageSpace, widest_within
 

@@ -22,7 +22,7 @@ from ..config import Config, Recipe
 from ..errors import UserError
 from ..networks.backprop_neat import NeatNetwork, Population
 from ..networks.base import Network
-from ..run import Run
+from ..running.run import Run
 from ..training import Job, fit, infer
 from ..training.devices import TrainerOptions, one_device
 from .base import Finalist, System

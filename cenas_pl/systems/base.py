@@ -12,7 +12,7 @@ from evolution.space import G, Record, Space
 
 from ..config import Config
 from ..networks.base import ImageNetwork, Network
-from ..run import Run
+from ..running.run import Run
 from ..training import Job
 
 

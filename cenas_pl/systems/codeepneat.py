@@ -9,7 +9,7 @@ from evolution.genomes.codeepneat import Assembly
 from ..config import Config, Recipe
 from ..networks.base import Network
 from ..networks.codeepneat import Assembled, CoDeepNet
-from ..run import Run
+from ..running.run import Run
 from ..training import Job
 from .images import ImageSystem
 from .trained import ImageSpace

@@ -27,7 +27,7 @@ from ..errors import UserError
 from ..files import derive_seed, digest
 from ..networks.base import ImageNetwork, Network
 from ..networks.multitask import MultitaskNetwork, Tasks
-from ..run import Run
+from ..running.run import Run
 from ..training import Job, accuracies, cross_entropy, infer
 from ..training.augment import Augmented
 from .base import System

@@ -20,7 +20,7 @@ from ..errors import UserError
 from ..files import derive_seed
 from ..networks.base import Network
 from ..networks.recurrent_node import Layer, Layers, RecurrentNetwork, surprise
-from ..run import Run
+from ..running.run import Run
 from ..training import Job, fit
 from ..training.devices import TrainerOptions, device_of, one_device
 from ..training.scoring import Scorer

@@ -7,8 +7,8 @@ from functools import partial
 import torch
 from torch import nn
 
-from ..card import MAX_MODEL_BYTES, reading
 from ..files import write_atomically
+from ..saved.card import MAX_MODEL_BYTES, reading
 from .checkpoints import Progress, restore
 from .job import Job
 

@@ -16,7 +16,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 import cenas_pl
 from cenas_pl import printing
-from cenas_pl.model import save_model
+from cenas_pl.saved.model import save_model
 
 ROOT = Path(__file__).parents[2]
 

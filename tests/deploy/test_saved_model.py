@@ -9,9 +9,9 @@ import torch
 
 import cenas_pl
 from cenas_pl.deploy.runtime import sealed
-from cenas_pl.model import save_model
 from cenas_pl.networks import NETWORKS
 from cenas_pl.networks.base import Network
+from cenas_pl.saved.model import save_model
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 

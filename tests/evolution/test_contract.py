@@ -11,7 +11,7 @@ import pytest
 
 from cenas_pl.config.parser import make_config
 from cenas_pl.pipeline import open_system
-from cenas_pl.sitting import started
+from cenas_pl.running.sitting import started
 from evolution import SearchError, SearchSettings, journal
 from evolution.algorithms import ALGORITHMS
 from evolution.engine import check, search

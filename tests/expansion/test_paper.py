@@ -13,9 +13,9 @@ from benchmarks import compare
 from cenas_pl.config.parser import make_config
 from cenas_pl.expansion import evolved
 from cenas_pl.expansion.sources import untrained
-from cenas_pl.model import load
 from cenas_pl.pipeline import open_system, run_pipeline
-from cenas_pl.sitting import started
+from cenas_pl.running.sitting import started
+from cenas_pl.saved.model import load
 from evolution.engine import search
 from evolution.genomes.expansion import Added, Filters
 from evolution.space import Candidate, Evaluation

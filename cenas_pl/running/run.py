@@ -13,18 +13,18 @@ import torch
 from evolution.ledger import Evaluate
 from evolution.space import Space
 
-from .config import Config
+from ..config import Config
+from ..files import derive_seed, digest
+from ..parallel.ranks import LEAST_SHARD, Ranks
+from ..training import Job
+from ..training.devices import device_of, one_device
+from ..training.learner import fit_together, side_by_side
+from ..training.task import Task
 from .diary import Diary
-from .files import derive_seed, digest
-from .parallel.ranks import LEAST_SHARD, Ranks
 from .tracking import Tracker, progress_bar
-from .training import Job
-from .training.devices import device_of, one_device
-from .training.learner import fit_together, side_by_side
-from .training.task import Task
 
 if TYPE_CHECKING:
-    from .parallel.pool import Pool
+    from ..parallel.pool import Pool
 
 DELIVERY_SECONDS, DELIVERY_SHARE = 4.0, 0.04
 """Kept back from `minutes` for export and the report, beside the time that testing will take."""

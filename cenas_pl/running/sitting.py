@@ -8,16 +8,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from .config import Config
+from ..config import Config
+from ..errors import UserError
+from ..parallel.cluster import connected, require_ray
+from ..parallel.ranks import Ranks
+from ..systems.base import System
+from ..training.devices import count_ranks, named_devices
 from .diary import Diary
-from .errors import UserError
 from .folder import finished, tidy
-from .parallel.cluster import connected, require_ray
-from .parallel.ranks import Ranks
 from .run import Run
-from .systems.base import System
 from .tracking import Tracker, say
-from .training.devices import count_ranks, named_devices
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 ONE_AT_A_TIME = ("aging", "surrogate")
@@ -41,7 +41,7 @@ def started(system: System, folder: Path, began: float) -> Iterator[Run]:
         ranks, pool = None, None
         if config.ray.address:
             stack.enter_context(connected(config.ray.address))
-            from .parallel.pool import Pool
+            from ..parallel.pool import Pool
 
             pool = stack.enter_context(closing(Pool(config.trainer)))
             if len(pool) > config.search.batch and config.search.algorithm in ONE_AT_A_TIME:

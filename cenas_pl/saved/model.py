@@ -17,6 +17,11 @@ from torch.nn.modules.module import register_module_module_registration_hook
 
 from datamodules.reader import read_image
 
+from ..errors import UserError
+from ..files import write_atomically, write_json
+from ..networks import NETWORKS
+from ..networks.base import ImageNetwork, Network
+from ..networks.graph import Graph
 from .card import (
     FORMAT,
     MAX_INPUT_SIZE,
@@ -27,11 +32,6 @@ from .card import (
     read_card,
     reading,
 )
-from .errors import UserError
-from .files import write_atomically, write_json
-from .networks import NETWORKS
-from .networks.base import ImageNetwork, Network
-from .networks.graph import Graph
 
 MAX_MODULES = 20_000
 MAX_VALUES = 2**28

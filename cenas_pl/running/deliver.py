@@ -7,20 +7,20 @@ from typing import Any
 
 from evolution.engine import Outcome
 
-from .deploy.exporting import require_same
-from .deploy.onnx_writer import to_onnx
-from .deploy.origin import Origin
-from .deploy.outputs import outputs, sample
-from .deploy.runtime import Session, onnx_latency_ms
-from .deploy.statistics import Statistics
-from .files import write_atomically, write_json
-from .latency import latency_ms
-from .model import save_model
-from .networks.base import ImageNetwork, Network
-from .report import write_report
+from ..deploy.exporting import require_same
+from ..deploy.latency import latency_ms
+from ..deploy.onnx_writer import to_onnx
+from ..deploy.origin import Origin
+from ..deploy.outputs import outputs, sample
+from ..deploy.runtime import Session, onnx_latency_ms
+from ..deploy.statistics import Statistics
+from ..files import write_atomically, write_json
+from ..networks.base import ImageNetwork, Network
+from ..report import write_report
+from ..saved.model import save_model
+from ..systems.base import Finalist, System
+from ..systems.images import ImageSystem, ImageTask
 from .run import Run
-from .systems.base import Finalist, System
-from .systems.images import ImageSystem, ImageTask
 
 CHECK_IMAGES = 16
 

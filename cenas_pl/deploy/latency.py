@@ -1,8 +1,8 @@
 """Latency is measured on the exported model, and not inferred from MACs."""
 
-from .deploy.onnx_writer import to_onnx
-from .deploy.runtime import onnx_latency_ms
-from .networks.base import ImageNetwork
+from ..networks.base import ImageNetwork
+from .onnx_writer import to_onnx
+from .runtime import onnx_latency_ms
 
 
 def latency_ms(network: ImageNetwork) -> float:

@@ -3,9 +3,9 @@
 import math
 from dataclasses import replace
 
-from .errors import UserError
+from ..errors import UserError
+from ..systems.base import Finalist, System
 from .run import Run
-from .systems.base import Finalist, System
 
 FRONT_SHARE = 0.5
 """The members of a front train for this share of the epochs."""

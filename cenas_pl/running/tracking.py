@@ -9,8 +9,8 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from .config import Config
-from .errors import UserError
+from ..config import Config
+from ..errors import UserError
 
 WAIT_SECONDS = 30
 """For the server, at the start and at the end."""

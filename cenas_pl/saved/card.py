@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from .errors import UserError
+from ..errors import UserError
 
 FORMAT = 1
 

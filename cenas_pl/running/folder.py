@@ -11,11 +11,11 @@ from pathlib import Path
 import yaml
 from filelock import FileLock, Timeout
 
+from ..config import Config
+from ..errors import UserError
+from ..files import digest, write_atomically
+from ..saved.card import expanded
 from . import diary
-from .card import expanded
-from .config import Config
-from .errors import UserError
-from .files import digest, write_atomically
 
 STAMP = ".identity"
 INCIDENTAL = ("out", "data_dir", "cache_dir", "wandb", "ray")

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import msgspec
 
-from .card import MAX_JSON_BYTES, reading
-from .files import write_atomically
+from ..files import write_atomically
+from ..saved.card import MAX_JSON_BYTES, reading
 
 FILE = ".diary.json"
 BEAT_SECONDS = 5.0

@@ -1,0 +1,1 @@
+"""A run under way: its folder, clock and logger, and the stages after the search."""

@@ -98,6 +98,13 @@ class Halving(nn.Module):
         return self.norm(torch.cat([self.even(even.relu()), self.odd(odd.relu())], 1))
 
 
+class PaddedAverage(nn.AvgPool2d):
+    """With padding, PyTorch's GPU kernel for channels-last maps can give wrong gradients."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input if input.is_cpu else input.contiguous())
+
+
 def _pointwise(parts: Parts, width: int) -> nn.Conv2d:
     return reading(parts, nn.Conv2d(sum(parts.values()), width, 1, bias=False))
 
@@ -111,7 +118,7 @@ def _op(name: str, width: int, stride: int) -> nn.Module:
         case "identity":
             return Halving({"state": width}, width) if stride > 1 else nn.Identity()
         case "avg3":
-            return nn.AvgPool2d(3, stride, 1, count_include_pad=False)
+            return PaddedAverage(3, stride, 1, count_include_pad=False)
         case "max3":
             return nn.MaxPool2d(3, stride, 1)
         case "1x7-7x1":

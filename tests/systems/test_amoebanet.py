@@ -69,6 +69,18 @@ def test_every_parameter_learns_at_any_size(seed):
     assert all(parameter.grad is not None for parameter in network.parameters())
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_gradients_on_a_gpu_match_the_cpus():
+    network = AmoebaNet(Stacks(AMOEBANET_A, 1, 4, 16, 3)).double()
+    images = torch.rand(4, 3, 16, 16, dtype=torch.float64)
+    gradients = []
+    for device in ("cpu", "cuda"):
+        network.to(device, memory_format=torch.channels_last)
+        loss = network(images.to(device, memory_format=torch.channels_last)).square().sum()
+        gradients.append(torch.autograd.grad(loss, network.stem[0].weight)[0].cpu())
+    torch.testing.assert_close(*gradients, atol=1e-6, rtol=1e-6)
+
+
 def test_a_larger_kernel_inherits_the_smaller_ones_function():
     grown = tuple((state, {"sep3": "sep7"}.get(op, op)) for state, op in AMOEBANET_A.normal)
     parent = AmoebaNet(Stacks(AMOEBANET_A, 1, 4, 8, 3))

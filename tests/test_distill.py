@@ -26,10 +26,10 @@ def test_moving_equals_padding_by_the_edge_and_cropping(down, right, flip):
     np.testing.assert_array_equal(moved, padded[..., 3 - down : 13 - down, 3 - right : 13 - right])
 
 
-def views_of(settings):
+def views_of(settings, classes=3):
     torch.manual_seed(0)
     images = Images.from_arrays(np.tile(GREYS[:, None, None], (1, 8, 8)), LABELS)
-    return draw_views(images, 3, settings, Recipe())
+    return draw_views(images, classes, settings, Recipe())
 
 
 def test_a_view_blends_pixels_and_labels_alike():
@@ -51,7 +51,21 @@ def test_the_teacher_has_its_weight_and_all_the_say_on_unlabelled_images():
     views = teach(views_of(settings), Teacher(), settings, {"accelerator": "cpu"})
     expected = {0: [0.7, 0.15, 0.15], 2: [0.3, 0.15, 0.55], 5: [0.5, 0.25, 0.25]}
     for image, row in expected.items():
-        np.testing.assert_allclose(views.targets[views.pairs[:, 0] == image][0], row, atol=1e-3)
+        _, targets = views.take((views.pairs[:, 0] == image).nonzero()[0])
+        np.testing.assert_allclose(targets[0], row, atol=1e-3)
+
+
+def test_with_many_classes_the_unlikely_ones_share_what_is_left():
+    soft = torch.cat([torch.full((984,), 0.2 / 984), torch.arange(1, 17) * 0.8 / 136])
+
+    class Teacher(nn.Module):
+        def forward(self, x):
+            return soft.log().expand(len(x), 1000)
+
+    settings = Distill(views=12, weight=1)
+    views = teach(views_of(settings, 1000), Teacher(), settings, {"accelerator": "cpu"})
+    np.testing.assert_allclose(views.take(torch.arange(12))[1], soft.expand(12, -1), atol=1e-6)
+    assert views.shares.shape == (12, 16)
 
 
 def test_hidden_images_show_in_no_view():

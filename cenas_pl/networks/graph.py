@@ -84,6 +84,8 @@ class Layer:
             case "max":
                 return F.max_pool2d(x, self.kernel, self.stride, self.padding)
             case "avg":
+                # CUDA's gradients are wrong for padded pools of channels-last input.
+                x = x if x.is_cpu else x.contiguous()
                 return F.avg_pool2d(x, self.kernel, self.stride, self.padding)
             case "mean":
                 return x.mean((2, 3), keepdim=True)

@@ -1,6 +1,8 @@
 """Trainers, and the fast path of the device that they pick."""
 
+import ctypes
 import logging
+import platform
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -28,6 +30,12 @@ _OURS: dict[str, Any] = {
 for _name in ("lightning.pytorch", "lightning.fabric"):
     logging.getLogger(_name).setLevel(logging.ERROR)
 warnings.filterwarnings("ignore", module="lightning")
+
+# Else glibc hands a step's activations back to the kernel, and the next step faults them in again.
+if platform.libc_ver()[0] == "glibc":
+    _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+    ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
+    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
 
 
 def make_trainer(options: TrainerOptions) -> Trainer:
@@ -69,11 +77,13 @@ def device_of(options: TrainerOptions) -> torch.device:
     return make_trainer(one_device(options)).strategy.root_device
 
 
-def autocast(device: torch.device, network: nn.Module, wanted: bool = True) -> torch.autocast:
-    """bfloat16 where it is faster: on hardware that has it, and on a CPU not for depthwise nets."""
+def autocast(device: torch.device, small: nn.Module | None, wanted: bool = True) -> torch.autocast:
+    """bfloat16 on hardware that has it. On a CPU, a `small` network with depthwise layers is
+    faster without."""
     if device.type == "cuda":
         faster = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        depthwise = any(isinstance(m, nn.Conv2d) and m.groups > 1 for m in network.modules())
+        layers = small.modules() if small else ()
+        depthwise = any(isinstance(m, nn.Conv2d) and m.groups > 1 for m in layers)
         faster = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and not depthwise
     return torch.autocast(device.type, torch.bfloat16, wanted and faster, cache_enabled=False)

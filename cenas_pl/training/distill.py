@@ -1,8 +1,9 @@
 """Distillation: a teacher labels augmented views once, and each student sees them at its size."""
 
 import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +18,8 @@ from .devices import TrainerOptions, autocast
 from .scoring import Scorer, batch_size
 
 UNLABELLED = -1
+LIKELIEST = 16
+"""A view keeps the shares of so many classes, and the others split what is left evenly."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,11 +27,15 @@ class Views(Examples):
     """Each view blends two moved images. It is kept as that recipe, and drawn when it is taken."""
 
     images: Images
+    classes: int
     pairs: Tensor
     moves: Tensor
     blend: Tensor
     """The second image's share."""
-    targets: Tensor
+    likeliest: Tensor
+    shares: Tensor
+    rest: Tensor
+    """What every class gets on top of `shares`."""
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -42,22 +49,25 @@ class Views(Examples):
         second = move(self.images.take(pairs[blended, 1])[0], moves[blended, 1])
         mixed = x[blended].float().lerp_(second.float(), blend[blended].view(-1, 1, 1, 1))
         x[blended] = mixed.round_().byte()
-        return x, self.targets[indices].float()
+        targets = self.rest[indices].repeat(1, self.classes)
+        return x, targets.scatter_add_(1, self.likeliest[indices], self.shares[indices])
 
     def to(self, device: torch.device) -> Self:
-        tensors = (self.pairs, self.moves, self.blend, self.targets)
-        return type(self)(self.images.to(device), *(tensor.to(device) for tensor in tensors))
+        return replace(self._each(lambda tensor: tensor.to(device)), images=self.images.to(device))
 
     def resized(self, size: int) -> Self:
         return replace(self, images=self.images.resized(size))
 
     def where(self, chosen: Tensor | slice) -> Self:
-        tensors = (self.pairs, self.moves, self.blend, self.targets)
-        return type(self)(self.images, *(tensor[chosen] for tensor in tensors))
+        return self._each(lambda tensor: tensor[chosen])
 
     def without(self, hidden: Tensor) -> Self:
         """The views that show none of the images in this mask."""
         return self.where(~hidden[self.pairs].any(1))
+
+    def _each(self, change: Callable[[Tensor], Tensor]) -> Self:
+        tensors: Any = {k: change(v) for k, v in vars(self).items() if isinstance(v, Tensor)}
+        return replace(self, **tensors)
 
 
 def draw_views(images: Images, classes: int, settings: Distill, recipe: Recipe) -> Views:
@@ -71,9 +81,8 @@ def draw_views(images: Images, classes: int, settings: Distill, recipe: Recipe) 
     pairs = torch.stack([first, torch.where(blend > 0, first[torch.randperm(count)], first)], 1)
     labels = images.labels[pairs]
     shares = torch.stack([1 - blend, blend], 1) * (labels != UNLABELLED)
-    targets = torch.zeros(count, classes, dtype=torch.half)
-    targets.scatter_add_(1, labels.clamp_min(0), shares.half())
-    return Views(images, pairs, draw_moves(2 * count, recipe).view(count, 2, 3), blend, targets)
+    moves, rest = draw_moves(2 * count, recipe).view(count, 2, 3), torch.zeros(count, 1)
+    return Views(images, classes, pairs, moves, blend, labels.clamp_min(0), shares, rest)
 
 
 def _evenly(mask: Tensor, count: int) -> Tensor:
@@ -91,18 +100,22 @@ def teach(
     """The views with the teacher's soft labels mixed in; fewer of them if time runs out."""
     deadline = None if seconds is None else time.monotonic() + seconds
 
-    def batches(device: torch.device):  # type: ignore[no-untyped-def]
+    def batches(device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
         for batch in views.to(device).batches(batch_size(views, device)):
             yield batch
             if deadline is not None and time.monotonic() > deadline:
                 return
 
-    def label(batch: tuple[Tensor, Tensor]) -> Tensor:
+    def label(batch: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         x, truth = batch
-        with autocast(x.device, teacher):
+        with autocast(x.device, small=None):
             soft = F.softmax(teacher(x).float(), 1)
         truth = (1 - settings.weight) * truth
-        return (truth + (1 - truth.sum(1, keepdim=True)) * soft).half()
+        targets = truth + (1 - truth.sum(1, keepdim=True)) * soft
+        return targets.topk(min(LIKELIEST, views.classes))
 
-    targets = torch.cat(Scorer(teacher, label, batches).run(trainer)).cpu()
-    return replace(views.where(slice(len(targets))), targets=targets)
+    labelled = zip(*Scorer(teacher, label, batches).run(trainer), strict=True)
+    shares, likeliest = (torch.cat(parts).cpu() for parts in labelled)
+    rest = (1 - shares.sum(1, keepdim=True)).clamp_min(0) / max(1, views.classes - LIKELIEST)
+    views = views.where(slice(len(shares)))
+    return replace(views, likeliest=likeliest, shares=shares - rest, rest=rest)

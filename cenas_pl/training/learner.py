@@ -31,6 +31,7 @@ def fit(job: Job, trainer: TrainerOptions | None = None, report: Report | None =
 def fit_together(tasks: Sequence[Task], options: TrainerOptions) -> None:
     """Pending tasks, no more than `side_by_side` allows, which share the GPU at the same time."""
     make_trainer(options).fit(Learner(tasks, tuned="precision" not in options))
+    torch.cuda.empty_cache()  # A dead graph's memory is of no use to the next one.
 
 
 def fit_for_another(

@@ -12,7 +12,7 @@ from datamodules.examples import Examples
 
 from .devices import TrainerOptions, make_trainer, one_device
 
-BATCH_VALUES = {"cpu": 1 << 19, "cuda": 1 << 23}
+BATCH_VALUES = {"cpu": 1 << 20, "cuda": 1 << 23}
 
 _idle_trainers: dict[str, Trainer] = {}
 """Making one can take longer than scoring a candidate."""

@@ -8,7 +8,8 @@ import torch
 from torch import nn
 
 from ..files import write_atomically
-from ..saved.card import MAX_MODEL_BYTES, reading
+from ..files import MAX_MODEL_BYTES
+from ..files import reading
 from .checkpoints import Progress, restore
 from .job import Job
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from html.parser import HTMLParser
 from itertools import combinations
 from random import Random
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -27,7 +26,11 @@ from evolution.journal import Line, encode
 from evolution.space import Record
 
 SEARCH = {"algorithm": "aging", "evaluations": 3, "seconds": 2.0, "best_fitness": 0.7}
-BOUNDARY = {"x": [0, 4], "y": [0, 2], "grid": [[0.0, 0.0], [1.0, 0.0]], "points": [[1, 1.5, 1]]}
+BOUNDARY = {
+    "axes": [["x", [0, 4]], ["y", [0, 2]]],
+    "grid": [[0.0, 0.0], [1.0, 0.0]],
+    "points": [[1, 1.5, 1]],
+}
 
 
 class Page(HTMLParser):
@@ -72,7 +75,6 @@ def made_up(name="rose"):
             model(0.9, 2_000_000, tasks={name: model(0.8, 10)}),
             model(0.85, 8_000_000),
             front=[model(0.9, 2_000_000, path="."), model(0.8, 1_000_000, path="front/1")],
-            plain=[model(0.7, 2_000_000, name=name)],
         ),
         budget={"macs": 3e6},
         classes=[name, "tulip", "iris"],
@@ -88,7 +90,7 @@ def made_up(name="rose"):
                 {"name": "new", "before": 0, "after": 8, "side": 4},
             ],
             "built_from": {name: [[name, 0.6]]},
-            "boundary": BOUNDARY,
+            "boundary": BOUNDARY | {"axes": [[name, [0, 4]], ["y", [0, 2]]]},
         },
         images=ImageFacts(
             np.array([0, 0, 1]),
@@ -175,9 +177,31 @@ def test_less_perplexity_is_the_better_front():
     assert "Test perplexity 80.00" in Page(render(facts)).text
 
 
-@pytest.mark.parametrize(("baseline", "verdict"), [(0.8, "better"), (0.89, "level"), (1, "worse")])
+@pytest.mark.parametrize(
+    ("baseline", "verdict"), [(0.87, "better"), (0.875, "level"), (0.925, "level"), (0.93, "worse")]
+)
 def test_only_a_clear_difference_is_coloured(baseline, verdict):
+    """Two intervals of 2 points either way leave a difference 2.8 points of doubt."""
     assert figures.headline(result(model(0.9, 10), model(baseline, 5)))[0].verdict == verdict
+
+
+@pytest.mark.parametrize(("baseline", "verdict"), [(0.8, "worse"), (0.97, "level"), (2, "better")])
+def test_latencies_within_timing_noise_are_level(baseline, verdict):
+    models = (model(0.9, 10, latency_ms=latency) for latency in (1.0, baseline))
+    assert figures.headline(result(*models))[-1].verdict == verdict
+
+
+def test_macs_that_only_repeat_the_parameters_are_left_out():
+    models = (model(0.9, size) | {"params": size} for size in (76, 3))
+    facts = Facts("n", "backprop_neat", "spirals", result(*models))
+    text = Page(render(facts)).text
+    assert "MACs" not in text and "Baseline logistic regression" in text
+
+
+def test_gates_and_removed_layers_do_not_break_up_a_stage():
+    rows = [(8, 16), (8, 1), (8, 16), (0, 28), (8, 8), (8, 1), (8, 8), (8, 1)]
+    layers = [{"before": 8, "after": after, "side": side} for after, side in rows]
+    assert plots.widths(layers)["stages"] == [(16, 4), (8, 3), (1, 1)]
 
 
 def test_rounding():
@@ -279,7 +303,7 @@ def test_a_real_classifier_is_tested_once_and_its_mistakes_are_shown(tmp_path):
     tested = result(system.test(network) | network.cost())
     network.head.register_forward_hook(lambda *_: pytest.fail("the test set ran again"))
     winner = Finalist(Record(0, (), (), "seed", {"fitness": 0.5}), network)
-    write_report(system, SimpleNamespace(folder=tmp_path), [winner], tested)
+    write_report(system, tmp_path, winner, tested)
 
     page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
     assert "red 33.3% 1/3 2 green unmeasured 3" in page.text

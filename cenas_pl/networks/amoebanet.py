@@ -14,6 +14,15 @@ from .inheritance import Parts, reading
 
 SEPARABLE = {"sep3": (3, 1), "sep5": (5, 1), "sep7": (7, 1), "dil3": (3, 2)}
 """Kernel and dilation."""
+LABELS = {
+    "sep3": "sep 3x3",
+    "sep5": "sep 5x5",
+    "sep7": "sep 7x7",
+    "dil3": "dilated 3x3",
+    "avg3": "avg pool",
+    "max3": "max pool",
+    "1x7-7x1": "1x7, 7x1",
+}
 
 
 @dataclass(frozen=True)
@@ -54,8 +63,11 @@ class AmoebaNet(ImageNetwork):
         return newer.mean((2, 3))
 
     def drawings(self) -> dict[str, list[Box]]:
-        genome = self.architecture.cells
-        return {"Normal cell": _boxes(genome.normal), "Reduction cell": _boxes(genome.reduction)}
+        genome, repeats = self.architecture.cells, self.architecture.repeats
+        return {
+            f"Normal cell, {repeats} in each of three stacks": _boxes(genome.normal),
+            "Reduction cell, between stacks": _boxes(genome.reduction),
+        }
 
 
 class CellModule(nn.Module):
@@ -138,7 +150,7 @@ def _op(name: str, width: int, stride: int) -> nn.Module:
 def _boxes(cell: Cell) -> list[Box]:
     boxes = [Box("0", "older input"), Box("1", "newer input")]
     for index, (state, op) in enumerate(cell):
-        boxes.append(Box(f"op{index}", op, (str(state),)))
+        boxes.append(Box(f"op{index}", LABELS.get(op, op), (str(state),)))
         if index % 2:
             boxes.append(Box(str(2 + index // 2), "add", (f"op{index - 1}", f"op{index}")))
     return [*boxes, Box("output", "concatenate", tuple(map(str, outputs(cell))))]

@@ -98,15 +98,16 @@ class Population(nn.Module):
             one = rows[0, BIAS], len(self.weight)
             modules.append(Products(nodes, one) if multiplies else Sums(nodes))
             rows |= {(member, node): next(free) for _, member, node in stage}
-        self.stages, self.shares = nn.ModuleList(modules), [len(each.slots) for each in modules]
+        self.stages = nn.ModuleList(modules)
+        self.stage_sizes = [len(each.slots) for each in modules]
         self.slots = _indices([slot for each in modules for slot in each.slots])
         self.ends = _indices([rows[m, end] for m, g in enumerate(graphs) for end in g.output_ids])
 
     def forward(self, points: Tensor) -> Tensor:
         values = F.pad(points.T, (0, 0, 1, 0), value=1.0)
         weights = F.pad(self.weight, (0, 0, 0, 1), value=1.0).index_select(0, self.slots)
-        for stage, share in zip(self.stages, weights.split(self.shares), strict=True):
-            values = torch.cat([values, *stage(values, share)])
+        for stage, own in zip(self.stages, weights.split(self.stage_sizes), strict=True):
+            values = torch.cat([values, *stage(values, own)])
         logits = values.index_select(0, self.ends).T.unflatten(1, (-1, self.outputs))
         return F.pad(logits, (1, 0)) if self.outputs == 1 else logits
 
@@ -133,14 +134,19 @@ class NeatNetwork(Population, Network):
         return torch.zeros(1, len(self.mean))
 
     def cost(self) -> dict[str, int]:
-        """Each connection is one of each."""
+        """A connection is one parameter and one multiply-add."""
         return {"params": len(self.weight), "macs": len(self.weight)}
 
-    def drawings(self) -> dict[str, list[Box]]:
+    def drawings(
+        self, columns: Sequence[str] = (), classes: Sequence[str] = ()
+    ) -> dict[str, list[Box]]:
+        """Without names, inputs and classes are numbered."""
         graph: Topology = self.architecture
+        inputs = ["bias", *(columns or (f"x{n}" for n in range(1, graph.inputs)))]
+        outputs = (classes or range(max(2, graph.outputs)))[-graph.outputs :]
         read = {edge.source for edge in graph.enabled}
-        labels = {n: "bias" if n == BIAS else f"x{-1 - n}" for n in graph.input_ids if n in read}
+        labels = {n: name for n, name in zip(graph.input_ids, inputs, strict=True) if n in read}
         labels |= {node.id: node.payload for node in graph.nodes}
-        labels |= {node: f"output {place}" for place, node in enumerate(graph.output_ids, 1)}
+        labels |= {n: f"class {name}" for n, name in zip(graph.output_ids, outputs, strict=True)}
         boxes = [Box(str(n), text, tuple(map(str, graph.sources(n)))) for n, text in labels.items()]
         return {"The evolved network": boxes}

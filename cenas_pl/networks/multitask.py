@@ -12,7 +12,9 @@ from evolution.genomes.multitask import Route, Routes, wiring
 from .base import Box, ImageNetwork, Network, as_floats
 
 FIRST_SHARE = 0.1
+"""A new detour's share of what its target reads."""
 HALVINGS = 2
+"""How often the trunk halves the map."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Tasks:
         return Routed(route, modules, self.width, self.size, self.classes[index])
 
 
-class Shared(nn.Module):
+class SharedConv(nn.Module):
     """A convolution, and the scale and shift of the norm after it."""
 
     def __init__(self, inputs: int, width: int) -> None:
@@ -57,7 +59,7 @@ class Library(nn.ModuleList):
     """What tasks share: the stem, then the modules."""
 
     def __init__(self, modules: int, width: int) -> None:
-        super().__init__(Shared(inputs, width) for inputs in [3] + modules * [width])
+        super().__init__(SharedConv(inputs, width) for inputs in [3] + modules * [width])
 
 
 class Router(nn.Module):
@@ -66,14 +68,17 @@ class Router(nn.Module):
     def __init__(self, task: Routed) -> None:
         super().__init__()
         self.reads, self.end = wiring(task.modules, task.route), task.modules + 1
-        self.convs = {node: node for node in range(self.end)}
+        self.modules_at = {node: node for node in range(self.end)}
         self.names = {node: str(node) for node in range(self.end)}
         # The trunk halves the map at even intervals, and a detour works at its target's size.
         self.halvings = {n: min(HALVINGS, n * (HALVINGS + 1) // self.end) for n in range(self.end)}
         self.halvings[self.end] = self.halvings[task.modules]
         self.gates = nn.ParameterDict()
         for node, detour in enumerate(task.route, self.end + 1):
-            self.convs[node], self.halvings[node] = detour.module + 1, self.halvings[detour.target]
+            self.modules_at[node], self.halvings[node] = (
+                detour.module + 1,
+                self.halvings[detour.target],
+            )
             self.names[node] = f"{node}-{detour.source}-{detour.module}-{detour.target}"
             self.gates[self.names[node]] = torch.tensor(math.log(FIRST_SHARE / (1 - FIRST_SHARE)))
         self.norms = nn.ModuleDict(
@@ -93,7 +98,7 @@ class Router(nn.Module):
         maps: dict[int, Tensor] = {}
         for node in list(self.reads)[:-1]:
             x = self._mixed(node, maps) if node else images - 0.5
-            maps[node] = library[self.convs[node]](x, self.norms[self.names[node]])
+            maps[node] = library[self.modules_at[node]](x, self.norms[self.names[node]])
         return self._mixed(self.end, maps).mean((2, 3))
 
     def _mixed(self, node: int, maps: dict[int, Tensor]) -> Tensor:
@@ -105,13 +110,12 @@ class Router(nn.Module):
         return sum(rest, first)
 
     def boxes(self) -> list[Box]:
-        boxes = []
+        labels = {node: f"module {module}" for node, module in self.modules_at.items()}
+        labels |= {0: "stem", self.end: "head"}
         for node, reads in self.reads.items():
-            label = {0: "stem", self.end: "head"}.get(node) or f"module {self.convs[node]}"
-            if len(reads) > 1:
-                label += f" ({' + '.join(f'{share.item():.2f}' for share in self.shares(node))})"
-            boxes.append(Box(str(node), label, tuple(map(str, reads))))
-        return boxes
+            for detour, share in zip(reads[1:], self.shares(node)[1:], strict=True):
+                labels[detour] += f", mixed in at {share.item():.0%}"
+        return [Box(str(n), labels[n], tuple(map(str, reads))) for n, reads in self.reads.items()]
 
 
 class RoutedNetwork(ImageNetwork):

@@ -55,7 +55,7 @@ class Facts:
     source: {name, licence, size}
     layers: [{name, before, after, side}], with a width of 0 where a layer was added or removed
     built_from: {class: [[source class, share]]}, the largest share first
-    boundary: {x: [min, max], y: [min, max], grid, points: [[x, y, label]]}, where the grid's
-        rows run from the lowest y and hold class indices or the probability of class 1
+    boundary: {axes: [[name, [min, max]]], grid, points: [[x, y, label]]}, where the grid's rows
+        run from the lowest y and hold class indices (int) or the probability of class 1 (float)
     """
     images: ImageFacts | None = None

@@ -9,21 +9,29 @@ MISSING = "not measured"
 NAMES = {
     "macs": "MACs",
     "params": "Parameters",
-    "latency_ms": "Latency",
+    "latency_ms": "Latency on one core",
     "test_class_mean_accuracy": "Class-mean accuracy",
 }
 UNITS = {"latency_ms": " ms", "input_size": " px"}
 BASELINES = {
-    "cenas": "the source, plainly fine-tuned",
+    "cenas": "an uncut source, plainly fine-tuned",
+    "backprop_neat": "logistic regression",
     "multitask": "separate networks of the same total size",
     "recurrent_node": "an LSTM at its best learning rate",
 }
-COSTS = ("macs", "params", "latency_ms", "connections")
+COSTS = ("macs", "params", "latency_ms")
 SIZES = ("input_size", "units")
+TIMING_NOISE = 0.1
+"""Latencies that differ by less than this share are taken as level."""
 
 
 def finite(value: object) -> bool:
     return isinstance(value, int | float) and math.isfinite(value)
+
+
+def is_accuracy(key: str) -> bool:
+    """Accuracies are shares, and the only figures of which more is better."""
+    return "accuracy" in key
 
 
 def number(value: float) -> str:
@@ -63,7 +71,7 @@ def title(key: str) -> str:
 def formatted(key: str, value: Any) -> str:
     if not finite(value):
         return MISSING
-    if "accurac" in key:
+    if is_accuracy(key):
         return percent(value)
     if "perplexity" in key:
         return f"{value:.2f}"
@@ -76,7 +84,8 @@ class Figure:
     title: str
     value: float
     baseline: float | None
-    interval: list[float] | None = None
+    interval: list[float] | None
+    baseline_interval: list[float] | None
 
     @property
     def change(self) -> str:
@@ -84,7 +93,7 @@ class Figure:
             return ""
         if self.value == self.baseline:
             return "the same"
-        if "accurac" in self.key:
+        if is_accuracy(self.key):
             return f"{100 * (self.value - self.baseline):+z.1f} points"
         if self.key in SIZES or min(self.value, self.baseline) <= 0:
             return ""
@@ -96,20 +105,35 @@ class Figure:
 
     @property
     def verdict(self) -> str:
-        """`better` or `worse`. A test figure is `level` unless its interval says otherwise."""
-        unsure = (self.value, self.value) if self.key in COSTS else (-math.inf, math.inf)
-        low, high = self.interval or unsure
-        if self.baseline is None or not self.change or low <= self.baseline <= high:
+        """`better` or `worse`, or `level` for a difference that may be chance."""
+        if self.baseline is None or not self.change:
             return "level"
-        return "better" if (self.value > self.baseline) == ("accurac" in self.key) else "worse"
+        above = self.value > self.baseline
+        if self.key in COSTS:
+            margin = TIMING_NOISE * self.baseline if self.key == "latency_ms" else 0.0
+        elif self.interval and self.baseline_interval:
+            # Newcombe's interval for a difference, from the two ends that face each other.
+            ours, theirs = self.interval[not above], self.baseline_interval[above]
+            margin = math.hypot(self.value - ours, self.baseline - theirs)
+        else:
+            margin = math.inf
+        if abs(self.value - self.baseline) <= margin:
+            return "level"
+        return "better" if above == is_accuracy(self.key) else "worse"
+
+
+def costs(model: Mapping[str, Any]) -> list[str]:
+    """Those that it has. Where each weight is used once, MACs would only repeat parameters."""
+    repeated = "macs" if model.get("macs") == model.get("params") else None
+    return [key for key in COSTS if model.get(key) and key != repeated]
 
 
 def headline(result: Mapping[str, Any]) -> list[Figure]:
     """The delivered model's test figures and then its costs."""
     model, baseline = result["model"], result.get("baseline") or {}
     tests = [key for key in model if key.startswith("test_") and not key.endswith("_interval")]
-    costs = [key for key in COSTS + SIZES if model.get(key)]
-    return [_figure(key, title(key), model, baseline) for key in tests + costs]
+    sizes = [key for key in SIZES if model.get(key)]
+    return [_figure(key, title(key), model, baseline) for key in tests + costs(model) + sizes]
 
 
 def per_task(result: Mapping[str, Any]) -> list[Figure]:
@@ -123,4 +147,5 @@ def per_task(result: Mapping[str, Any]) -> list[Figure]:
 
 
 def _figure(key: str, name: str, model: Mapping[str, Any], baseline: Mapping[str, Any]) -> Figure:
-    return Figure(key, name, model[key], baseline.get(key), model.get(f"{key}_interval"))
+    intervals = model.get(f"{key}_interval"), baseline.get(f"{key}_interval")
+    return Figure(key, name, model[key], baseline.get(key), *intervals)

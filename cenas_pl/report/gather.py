@@ -32,7 +32,7 @@ def gather(system: System, folder: Path, winner: Finalist, result: Mapping[str, 
         notes=system.notes,
         evaluations=[record.metrics for record in records],
         winner=winner.record.metrics,
-        drawings=winner.network.drawings(),
+        drawings=system.drawings(winner.network),
         explanation=system.explanation(winner),
         images=_image_facts(system, winner.network) if isinstance(system, ImageSystem) else None,
     )

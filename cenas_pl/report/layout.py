@@ -12,7 +12,7 @@ from ..networks.base import Box
 from .figures import elided
 
 MAX_BOXES = 400
-MAX_LABEL = 40
+MAX_LABEL = 56
 COLUMNS, COLUMN_ROWS = 5, 15
 HEIGHT, GAP, MARGIN = 22, 10, 2
 CHARACTER = 6.7
@@ -61,15 +61,16 @@ def columns(boxes: Sequence[Box]) -> list[Drawing]:
     rows = _rows(boxes)
     last_read = {name: index for index, box in enumerate(boxes) for name in box.inputs}
     reach = [0, *accumulate((last_read.get(box.name, 0) for box in boxes), max)]
-    waists = {
+    bottlenecks = {
         rows[box.name]: box.name
         for index, box in enumerate(boxes)
         if reach[index] <= index < reach[index + 1] and box.inputs
     }
     depth = max(rows.values(), default=0)
-    count = min(COLUMNS, 1 + depth // COLUMN_ROWS) if waists else 1
+    count = min(COLUMNS, 1 + depth // COLUMN_ROWS) if bottlenecks else 1
     cuts = {
-        waists[min(waists, key=lambda row: abs(row - depth * n / count))] for n in range(1, count)
+        bottlenecks[min(bottlenecks, key=lambda row: abs(row - depth * n / count))]
+        for n in range(1, count)
     }
 
     parts: list[list[Box]] = [[]]

@@ -39,19 +39,18 @@ def data_uri(pixels: np.ndarray, side: int = THUMBNAIL) -> str:
 def boundary(facts: Mapping[str, Any]) -> dict[str, Any]:
     """The classes' regions under their points. The grid's first row is at the lowest y."""
     grid = np.asarray(facts["grid"])[::-1]
-    if grid.dtype.kind == "f" and not (grid > 1).any():
+    if grid.dtype.kind == "f":
         chance = np.nan_to_num(grid, nan=0.5)
         labels, strength = (chance > 0.5).astype(int), np.sqrt(2 * abs(chance - 0.5))
     else:
-        labels, strength = grid.astype(int), np.ones(grid.shape)
+        labels, strength = grid, np.ones(grid.shape)
     pixels = np.dstack([COLOURS[labels % len(COLOURS)], (90 * strength).astype(np.uint8)])
 
     axes = []
-    for name in "xy":
-        low, high = facts[name]
+    for name, (low, high) in facts["axes"]:
         axis = linear_axis(name, [low, high])
         ticks = {tick: text for tick, text in axis.ticks.items() if low <= tick <= high}
-        axes.append(replace(axis, low=low, high=high, ticks=ticks) if low < high else axis)
+        axes.append(replace(axis, low=low, high=high, ticks=ticks))
     plot = Plot(axes[0], axes[1])
     points = facts["points"][:: 1 + len(facts["points"]) // MAX_DOTS]
     colours = {}

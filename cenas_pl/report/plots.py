@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, pairwise
+from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 import numpy as np
 
 from .facts import Facts
-from .figures import COSTS, finite, formatted, headline, number, title
+from .figures import costs, finite, formatted, headline, is_accuracy, number, title
 
 MAX_DOTS = 2000
 Point = tuple[float, float]
@@ -45,9 +45,9 @@ class Plot:
     """SVG path data, by kind."""
     marks: list[Mark] = field(default_factory=list)
     budget: float | None = None
-    named: bool = False
-    """Whether the delivered model and the baseline are labelled in place."""
-    below: int = 0
+    labels: dict[str, bool] = field(default_factory=dict)
+    """The kinds of mark that are labelled in place, and whether above or below."""
+    outliers: int = 0
     """How many points lie under the plotted range."""
 
     def line(self, kind: str, points: Iterable[Point]) -> None:
@@ -102,10 +102,6 @@ def models(result: Mapping[str, Any]) -> list[tuple[str, str, Mapping[str, Any]]
         ("delivered", "Delivered", result["model"]),
         *(("finalist", entry.get("path", "Finalist"), entry) for entry in others),
         *([("baseline", "Baseline", result["baseline"])] if result.get("baseline") else []),
-        *(
-            ("plain", entry.get("name", "Plain fine-tune"), entry)
-            for entry in result.get("plain", [])
-        ),
     ]
 
 
@@ -129,16 +125,17 @@ def tradeoffs(facts: Facts) -> list[Plot]:
             continue
         budget = facts.budget.get(cost)
         scores = [value for mark in marks for value in (mark.y, *(mark.interval or ()))]
+        height = {mark.kind: mark.y for mark in marks}
+        on_top = height.get("delivered", 0) >= height.get("baseline", 0)
         plot = Plot(
             cost_axis(cost, [mark.x for mark in marks] + ([budget] if budget else []), zero=True),
-            linear_axis(title(score), scores, _share if "accurac" in score else "{:g}".format),
+            linear_axis(title(score), scores, _share if is_accuracy(score) else "{:g}".format),
             marks=marks,
             budget=budget,
-            named=True,
+            labels={"delivered": on_top, "baseline": not on_top},
         )
-        for line, kinds in {"plain": "baseline plain", "front": "delivered finalist"}.items():
-            if points := [(mark.x, mark.y) for mark in marks if mark.kind in kinds.split()]:
-                plot.line(line, _front(points, 1 if "accurac" in score else -1))
+        evolved = [(mark.x, mark.y) for mark in marks if mark.kind != "baseline"]
+        plot.line("front", _front(evolved, 1 if is_accuracy(score) else -1))
         plots.append(plot)
     return plots[:2]
 
@@ -182,12 +179,21 @@ def widths(layers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     ticks = [0, *(4**n for n in range(1, 10) if top / 100 < 4**n <= top), top]
     ticks = [tick for tick in ticks if tick == top or tick < 0.75 * top]
     y = Axis("Channels (square-root scale)", 0, 1.15 * top, {t: str(t) for t in ticks}, math.sqrt)
-    stages = [(side, len(list(run))) for side, run in groupby(layer["side"] for layer in layers)]
+    stages = [(side, len(list(run))) for side, run in groupby(_stage_sides(layers))]
     return {"plot": Plot(Axis("", 0, len(layers), {}), y), "stages": stages}
 
 
+def _stage_sides(layers: Sequence[Mapping[str, Any]]) -> list[int | None]:
+    """A removed layer, or a gate of one pixel between maps, counts with the layer before it."""
+    sides = [layer["side"] if layer["after"] else None for layer in layers]
+    last_map = max((place for place, side in enumerate(sides) if side and side > 1), default=0)
+    own = [None if side == 1 and place < last_map else side for place, side in enumerate(sides)]
+    return list(accumulate(own, lambda before, side: side or before))
+
+
 def _costs(facts: Facts) -> list[str]:
-    return list(dict.fromkeys([*facts.budget, *COSTS]))
+    """Those with a budget first."""
+    return sorted(costs(facts.result["model"]), key=lambda cost: cost not in facts.budget)
 
 
 def _cloud(x: Axis, points: Sequence[Point], marks: Sequence[Mark] = ()) -> Plot:
@@ -196,7 +202,7 @@ def _cloud(x: Axis, points: Sequence[Point], marks: Sequence[Mark] = ()) -> Plot
     floor = min([first - 2 * (top - first) if top > first else -math.inf, *(m.y for m in marks)])
     shown = [point for point in points if point[1] >= floor]
     y = linear_axis("Fitness", [y for _, y in shown])
-    plot = Plot(x, y, marks=list(marks), below=len(points) - len(shown))
+    plot = Plot(x, y, marks=list(marks), outliers=len(points) - len(shown))
     plot.dots("cloud" if len(shown) > 150 else "cloud sparse", shown)
     return plot
 

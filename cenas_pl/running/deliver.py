@@ -63,7 +63,7 @@ def deliver(
         },
         "seconds": time.monotonic() - run.began,
     }
-    write_report(system, run, finalists, result)
+    write_report(system, run.folder, finalists[0], result)
     result["seconds"] = time.monotonic() - run.began
     run.tracker.summarise(result)
     write_json(run.folder / "result.json", result)

@@ -21,18 +21,20 @@ from evolution.space import Candidate, Evaluation, Space
 from ..config import Config, Recipe
 from ..errors import UserError
 from ..networks.backprop_neat import NeatNetwork, Population
-from ..networks.base import Network
+from ..networks.base import Box, Network
 from ..running.run import Run
 from ..training import Job, fit, infer
-from ..training.devices import TrainerOptions, one_device
+from ..training.devices import TrainerOptions, device_of, one_device
 from .base import Finalist, System
 from .images import accuracy_figures
 
 EDGES_AT_ONCE = 8192
+"""The most connections in the candidates that train as one module."""
 GRID = 96
+"""The side of a decision boundary's picture."""
 
 
-def errors(logits: Tensor, labels: Tensor, recipe: Recipe) -> Tensor:
+def losses_of(logits: Tensor, labels: Tensor, recipe: Recipe) -> Tensor:
     """The mean cross-entropy of each graph, from logits [batch, graphs, classes]."""
     targets = labels[:, None].expand(logits.shape[:2])
     smoothing = recipe.label_smoothing
@@ -40,7 +42,7 @@ def errors(logits: Tensor, labels: Tensor, recipe: Recipe) -> Tensor:
 
 
 def summed_loss(logits: Tensor, labels: Tensor, recipe: Recipe) -> Tensor:
-    return errors(logits, labels, recipe).sum()
+    return losses_of(logits, labels, recipe).sum()
 
 
 def _encode(graph: Topology, weights: Tensor) -> bytes:
@@ -102,7 +104,7 @@ class TopologySpace(Space[Topology]):
         population.weight.data = torch.tensor([[w] for weights in inherited for w in weights])
         job = Job(population, self.points, self.recipe, self.seed, summed_loss)
         fit(job.among_others(self.batches), self.trainer)
-        losses = errors(*infer(population, self.points, self.trainer), self.recipe).tolist()
+        losses = losses_of(*infer(population, self.points, self.trainer), self.recipe).tolist()
         trained = population.weight.detach().split(population.sizes)
         evaluations = []
         for graph, weights, loss in zip(graphs, trained, losses, strict=True):
@@ -118,6 +120,8 @@ class BackpropNeat(System[Topology]):
     space_type = TopologySpace
 
     def __init__(self, config: Config) -> None:
+        if device_of(config.trainer).type == "mps":  # It lacks float64, which the columns need.
+            config = replace(config, trainer=config.trainer | {"accelerator": "cpu"})
         super().__init__(config)
         settings, target = config.backprop_neat, config.target
         if config.budget.latency_ms is not None:
@@ -201,6 +205,10 @@ class BackpropNeat(System[Topology]):
         """The network does its own scaling."""
         return {"columns": self.data.columns}
 
+    def drawings(self, network: Network) -> dict[str, list[Box]]:
+        assert isinstance(network, NeatNetwork)
+        return network.drawings(self.data.columns, self.classes)
+
     def explanation(self, winner: Finalist) -> dict[str, Any]:
         """The decision boundary, for data in a plane."""
         x, y = self.data.train.x, self.data.train.y
@@ -213,8 +221,7 @@ class BackpropNeat(System[Topology]):
         logits, _ = infer(winner.network, Tensors(grid, grid[:, 0]), self.config.trainer)
         shown = logits.softmax(1)[:, 1] if len(self.classes) == 2 else logits.argmax(1)
         boundary = {
-            "x": [low[0], high[0]],
-            "y": [low[1], high[1]],
+            "axes": list(zip(self.data.columns, zip(low, high, strict=True), strict=True)),
             "grid": shown.view(GRID, GRID).tolist(),
             "points": [
                 [*point, label] for point, label in zip(x.tolist(), y.tolist(), strict=True)

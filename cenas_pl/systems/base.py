@@ -11,7 +11,7 @@ from evolution.engine import Outcome
 from evolution.space import G, Record, Space
 
 from ..config import Config
-from ..networks.base import ImageNetwork, Network
+from ..networks.base import Box, ImageNetwork, Network
 from ..running.run import Run
 from ..training import Job
 
@@ -88,6 +88,10 @@ class System(ABC, Generic[G]):
     def preprocessing(self) -> dict[str, Any]:
         """What a user of the saved model must do to its inputs. It is kept in model.json."""
         return {}
+
+    def drawings(self, network: Network) -> Mapping[str, Sequence[Box]]:
+        """For the report. A system can put in names from its data."""
+        return network.drawings()
 
     def explanation(self, winner: Finalist) -> dict[str, Any]:
         """JSON-ready facts for the report, beyond those that every system has."""

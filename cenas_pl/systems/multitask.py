@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -36,6 +36,7 @@ from .trained import NARROWEST, TrainedSpace, at_most
 
 MOST_TASKS = 64
 HEAD_SPREAD = 0.3
+"""The standard deviation of a head's first weights."""
 
 
 class RouteSpace(TrainedSpace[Routes]):
@@ -159,7 +160,8 @@ class Multitask(System[Routes]):
         tasks = {name: task.test(own) | own.cost() for name, (task, own) in parts}
         keys = ("test_accuracy", "test_class_mean_accuracy")
         means = {key: fmean(figures[key] for figures in tasks.values()) for key in keys}
-        return means | {"input_size": self.candidates.plain.size, "tasks": tasks}
+        size, interval = self.candidates.plain.size, mean_interval(list(tasks.values()))
+        return means | {"test_accuracy_interval": interval, "input_size": size, "tasks": tasks}
 
     def parts(self, network: Network) -> dict[str, tuple[ImageTask, ImageNetwork]]:
         assert isinstance(network, MultitaskNetwork)
@@ -167,6 +169,14 @@ class Multitask(System[Routes]):
 
     def preprocessing(self) -> dict[str, Any]:
         return {"resize": RESIZE_RULE, "size": self.candidates.plain.size}
+
+
+def mean_interval(tasks: Sequence[Mapping[str, Any]]) -> list[float]:
+    """For the mean accuracy. The tasks' errors are independent, so they add in squares."""
+    mean = fmean(task["test_accuracy"] for task in tasks)
+    errors = [[end - t["test_accuracy"] for end in t["test_accuracy_interval"]] for t in tasks]
+    below, above = (math.hypot(*side) / len(tasks) for side in zip(*errors, strict=True))
+    return [mean - below, mean + above]
 
 
 def task_names(sets: Sequence[str]) -> list[str]:

@@ -117,6 +117,11 @@ def test_a_budget_that_cannot_be_met_is_refused(key):
         system(**{key: 0.5})
 
 
+def test_apples_gpus_which_lack_float64_are_passed_over(monkeypatch):
+    monkeypatch.setattr("cenas_pl.systems.backprop_neat.device_of", lambda _: torch.device("mps"))
+    assert system().space().trainer["accelerator"] == "cpu"
+
+
 def test_a_run_learns_xor_and_draws_its_boundary(tmp_path):
     run = cenas_pl.train("xor", config="backprop_neat", out=tmp_path / "run", **TINY)
     result = json.loads((run / "result.json").read_text())
@@ -134,6 +139,7 @@ def test_a_model_of_a_table_keeps_its_budget_and_takes_raw_values(tmp_path):
     options = {"out": tmp_path / "run", "budget": {"params": 9}, **TINY}
     model = cenas_pl.load(cenas_pl.train(tmp_path / "iris.csv", config="backprop_neat", **options))
     assert model.preprocessing["columns"] == list("abcd")
+    assert ">class setosa<" in (tmp_path / "run/report.html").read_text()
     assert sum(parameter.numel() for parameter in model.parameters()) <= 9
     guesses = [model.classes[index] for index in model(torch.tensor(points)).argmax(1)]
     assert sum(map(str.__eq__, guesses, names)) > 130

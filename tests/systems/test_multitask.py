@@ -6,7 +6,8 @@ import torch
 
 from cenas_pl.networks.inheritance import inherit, pieces
 from cenas_pl.networks.multitask import MultitaskNetwork, Tasks
-from cenas_pl.systems.multitask import task_names
+from cenas_pl.systems.images import accuracy_figures
+from cenas_pl.systems.multitask import mean_interval, task_names
 from cenas_pl.training.checkpoints import to_bytes
 from datamodules.examples import Tensors
 from datamodules.tasks import SideBySide
@@ -96,6 +97,21 @@ def test_a_shorter_set_is_drawn_evenly_beside_a_longer():
     x, y = SideBySide([long, short]).take(torch.arange(4).repeat(900))
     assert torch.equal(y, x + 10) and torch.equal(x[:4, 0], torch.arange(4))
     assert x[:, 1].bincount().tolist() == pytest.approx([1200] * 3, rel=0.1)
+
+
+def test_equal_tasks_together_have_the_interval_of_their_pooled_images():
+    def figures(copies):
+        labels = (torch.arange(1000 * copies) % 5 > 0).long()
+        return accuracy_figures(torch.tensor([0.0, 1.0]).expand(len(labels), 2), labels)
+
+    pooled = figures(4)["test_accuracy_interval"]
+    assert mean_interval([figures(1)] * 4) == pytest.approx(pooled, abs=5e-4)
+
+
+def test_a_drawing_puts_each_share_on_its_detour():
+    routes = Routes(4, ((multitask.Detour(source=0, module=3, target=2),), ()))
+    boxes = MultitaskNetwork(replace(TRUNKS, routes=routes)).drawings()["Route of a"]
+    assert [box.label for box in boxes if "%" in box.label] == ["module 4, mixed in at 10%"]
 
 
 def test_task_names_are_distinct_folder_names():

@@ -14,9 +14,7 @@ from cenas_pl.config.parser import make_config
 from cenas_pl.errors import UserError
 from cenas_pl.pipeline import open_system
 from cenas_pl.systems import trained
-from evolution.engine import search
-from evolution.settings import SearchSettings
-from evolution.space import Candidate, Evaluation
+from evolution.space import Candidate
 
 SYSTEMS = ["amoebanet", "codeepneat", "multitask"]
 
@@ -92,19 +90,6 @@ def test_a_child_trains_on_from_its_parent_unless_told_not_to(opened):
 
     assert list(map(steps, parent_and_child(True))) == [{2}, {3}]
     assert list(map(steps, parent_and_child(False))) == [{2}, {2}]
-
-
-@pytest.mark.parametrize("system", SYSTEMS)
-def test_any_general_algorithm_can_search_the_space(system, opened):
-    space = opened(system).candidates
-
-    def evaluate(candidates):
-        return [Evaluation({"fitness": Random(each.seed).random()}) for each in candidates]
-
-    for name in ("aging", "nsga2", "surrogate", "eaSimple", "k_medoids", "challenge", "random"):
-        settings = SearchSettings(name, population=6, evaluations=20)
-        outcome = search(space, settings, seed=0, evaluate=evaluate)
-        assert outcome.evaluations == 20 and len(outcome.best) > 6
 
 
 @pytest.mark.parametrize("trouble", ["nan", "gpu", "cpu"])

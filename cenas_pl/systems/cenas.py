@@ -44,6 +44,8 @@ SPACES: dict[str, type[SolvedSpace | EvolvedSpace | NasSpace]] = {
 }
 BASELINE_TIME_SHARE = 0.3
 TEACHER_TIME_SHARE = 0.2
+TEACHER_IMAGES = 16_000
+"""A frozen teacher's head is solved on at most so many."""
 JUDGES = 200
 """With fewer validation images, trials would rank finalists worse than their fitness does."""
 
@@ -71,17 +73,19 @@ class Cenas(ImageSystem[Genome]):
 
     @cached_property
     def probe(self) -> Images:
-        """The training images that score candidates: in random order, the classes taking turns."""
-        train, limit = self.data.train, self.config.expansion.images
+        """The training images that score candidates."""
+        limit = self.config.expansion.images
         if limit is None and self.config.expansion.alphas != "solved":
-            return train
-        order = torch.randperm(
-            len(train), generator=torch.Generator().manual_seed(self.config.seed)
-        )
+            return self.data.train
+        return self._taking_turns(limit and max(limit, 4 * len(self.classes)))
+
+    def _taking_turns(self, count: int | None) -> Images:
+        """Training images in random order, the classes taking turns."""
+        train, generator = self.data.train, torch.Generator().manual_seed(self.config.seed)
+        order = torch.randperm(len(train), generator=generator)
         labels, by_class = train.labels[order].sort(stable=True)
         turn = torch.arange(len(train)) - torch.searchsorted(labels, labels)
-        chosen = order[by_class][turn.argsort(stable=True)]
-        return train.subset(chosen[: limit and max(limit, 4 * len(self.classes))])
+        return train.subset(order[by_class][turn.argsort(stable=True)][:count])
 
     def space(self, run: Run) -> ExpansionSpace:
         self.run, solved = run, self.config.expansion.alphas == "solved"
@@ -149,7 +153,8 @@ class Cenas(ImageSystem[Genome]):
         assert self.teacher
         config, images, classes = self.config, self.data.train, len(self.classes)
         if isinstance(self.teacher, FrozenTeacher):
-            self.teacher.learn(self.probe, classes, config.trainer)
+            lessons = self._taking_turns(max(TEACHER_IMAGES, 4 * classes))
+            self.teacher.learn(lessons, classes, config.trainer)
         if config.distill.replay and self.stock.data:
             images = _with_unlabelled(images, self.stock.data.train)
         size = self.teacher.size if isinstance(self.teacher, ImageNetwork) else images.size

@@ -7,9 +7,7 @@ from functools import partial
 import torch
 from torch import nn
 
-from ..files import write_atomically
-from ..files import MAX_MODEL_BYTES
-from ..files import reading
+from ..files import MAX_MODEL_BYTES, reading, write_atomically
 from .checkpoints import Progress, restore
 from .job import Job
 

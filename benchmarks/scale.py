@@ -1,0 +1,61 @@
+"""A whole `cenas train` on many drawn images, and on a tenth of them in as many classes."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+SIDE = 64
+ONE_PASS = ["--finetune.epochs=1", "--finetune.min_steps=0", "--distill.views=1"]
+
+
+def draw(folder: Path, count: int, classes: int) -> Path:
+    """Each class is a blur of sixteen colours, which every image of it disturbs."""
+    random = np.random.default_rng(0)
+    patterns = random.integers(160, size=(classes, 4, 4, 3), dtype=np.uint8)
+    for number in range(count):
+        colours = patterns[number % classes] + random.integers(96, size=(4, 4, 3), dtype=np.uint8)
+        path = folder / str(number % classes) / f"{number}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(colours).resize((SIDE, SIDE), Image.Resampling.BILINEAR).save(path)
+    return folder
+
+
+def train(count: int, classes: int, overrides: list[str]) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as scratch:
+        photos, out = draw(Path(scratch, "photos"), count, classes), Path(scratch, "run")
+        command = [sys.executable, "-c", "from cenas_pl.cli import main; main()", "train", photos]
+        command += [f"--out={out}", f"--cache_dir={scratch}/cache", "--wandb.mode=disabled"]
+        began = time.perf_counter()
+        process = subprocess.Popen([*command, "--budget.macs=5e6", *ONE_PASS, *overrides])
+        _, _, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
+        return {
+            "images": count,
+            "seconds": seconds,
+            "cpu_seconds": usage.ru_utime + usage.ru_stime,
+            "peak_gigabytes": usage.ru_maxrss * 1024 / 1e9,
+            "accuracy": json.loads((out / "result.json").read_bytes())["model"]["test_accuracy"],
+        }
+
+
+def main() -> None:
+    epilog = "Other options are config keys, as for `cenas train`."
+    parser = argparse.ArgumentParser(description=__doc__, epilog=epilog, allow_abbrev=False)
+    parser.add_argument("--images", type=int, default=100_000)
+    parser.add_argument("--classes", type=int, default=1000)
+    options, overrides = parser.parse_known_args()
+    small, large = (train(options.images // n, options.classes, overrides) for n in (10, 1))
+    ratios = {f"{name}_ratio": large[name] / small[name] for name in ("seconds", "cpu_seconds")}
+    print(json.dumps({"small": small, "large": large, **ratios}))
+
+
+if __name__ == "__main__":
+    main()

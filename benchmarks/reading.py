@@ -20,7 +20,8 @@ from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
-from datamodules.classification import ImageDataModule, labelled
+from datamodules.classification import ImageDataModule
+from datamodules.splits import labelled
 
 
 def timed(work: Callable[[], object]) -> tuple[float, float]:

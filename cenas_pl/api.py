@@ -10,10 +10,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from datamodules.disk import expanded
+
 from .config import Config
 from .deploy.results import Evaluation, Export, Prediction, Skipped
 from .errors import UserError
-from .saved.card import expanded
 
 if TYPE_CHECKING:
     from torch import nn

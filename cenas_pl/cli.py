@@ -14,6 +14,7 @@ from dataclasses import asdict
 from typing import Any, get_args
 
 from datamodules import DataError
+from datamodules.disk import expanded
 from evolution.space import SearchError
 
 from . import api, printing
@@ -21,7 +22,7 @@ from .config import Config
 from .config.parser import Parser, parse_config
 from .deploy.results import Skipped
 from .errors import UserError
-from .saved.card import MAX_JSON_BYTES, expanded, reading
+from .files import MAX_JSON_BYTES, reading
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

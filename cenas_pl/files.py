@@ -1,23 +1,45 @@
-"""Writing files whole or not at all, and naming things by their content."""
+"""A run's files: written whole, read as a stranger's, and named by their content."""
 
 import hashlib
-import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 
+from datamodules.disk import written_whole
+
+from .errors import UserError
+
+MAX_JSON_BYTES = 32 * 2**20
+MAX_MODEL_BYTES = 1024 * 2**20
+
+
+@contextmanager
+def reading(path: Path, limit: int, fix: str = "copy it again") -> Iterator[bytes]:
+    """The bytes of a run's file. Whatever goes wrong with them becomes one line."""
+    if not path.is_file():
+        raise UserError(f"{path} is missing; copy the whole run folder")
+    if path.stat().st_size > limit:
+        raise UserError(f"{path} is larger than the limit of {limit // 2**20} MB")
+    with blaming(path, fix):
+        yield path.read_bytes()
+
+
+@contextmanager
+def blaming(path: Path, fix: str = "copy it again") -> Iterator[None]:
+    try:
+        yield
+    except (UserError, OSError):
+        raise
+    except Exception as error:  # Each library has errors of its own for bytes that make no sense.
+        reason = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+        raise UserError(f"{path} is damaged ({reason}); {fix}") from error
+
 
 def write_atomically(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with written_whole(path) as file:
+        file.write(content)
 
 
 def write_json(path: Path, value: object) -> None:

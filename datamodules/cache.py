@@ -1,24 +1,37 @@
-"""Image files decoded once into one flat file, from which any rows can be read."""
+"""Image files decoded once into a flat file, from which any rows can be read."""
 
 import hashlib
-import json
+import os
 import shutil
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import PIL
 from filelock import FileLock
 from tqdm import tqdm
 
 from . import DataError, reader
+from .disk import written_whole
 
 _KEEP_SECONDS = 14 * 24 * 3600
+_STALE_FACTOR = 3
+"""A file that holds this many times the wanted images is begun again, not added to."""
+
+
+class Stored(NamedTuple):
+    row: int
+    key: int
+
+
+Index = dict[str, Stored]
+"""By the `_stamp` of each file."""
 
 
 class PixelFile:
@@ -45,75 +58,69 @@ def pixel_key(image: np.ndarray) -> int:
     return int.from_bytes(hashlib.sha256(image.data).digest()[:8], signed=True)
 
 
-@contextmanager
-def written_whole(path: Path) -> Iterator[IO[bytes]]:
-    """A file that appears only once it is complete. The caller holds a lock on it."""
-    partial = path.with_name(path.name + ".partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def decoded(
+    paths: Sequence[Path], size: int, cache_dir: Path
+) -> tuple[PixelFile, list[Stored | str]]:
+    """The cache's file, and for each path its place there or why it is unreadable.
 
-
-def decoded(paths: Sequence[Path], size: int, cache_dir: Path) -> tuple[PixelFile, list[int | str]]:
-    """The readable images' rows, and for each path its `pixel_key` or why it is unreadable.
-
-    An entry is named by its paths and size, and is replaced when a file or the reader changes.
+    Images below one folder share a file, to which only the new and changed ones are added.
     """
-    name = _digest([size, [str(path.absolute()) for path in paths]])
-    state = _digest([PIL.__version__, Path(reader.__file__).read_text(), list(map(_stamp, paths))])
-    rows, index = cache_dir / "images" / f"{name}.rgb", cache_dir / "images" / f"{name}.json"
+    top = os.path.dirname(os.path.commonprefix([str(path.absolute()) for path in paths]))  # noqa: PTH120, RUF071
+    name = _digest(top, size, PIL.__version__, Path(reader.__file__).read_bytes())
+    rows, stamps = cache_dir / "images" / f"{name}.rgb", list(map(_stamp, paths))
     try:
         rows.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with FileLock(rows.with_suffix(".lock")):
-            results = _cached(rows, index, state, paths, size)
-            if results is None:
-                index.unlink(missing_ok=True)
-                _evict(rows.parent)
-                results = _write(rows, paths, size)
-                with written_whole(index) as file:
-                    file.write(json.dumps({state: results}).encode())
             rows.touch()
-            return PixelFile(rows, size), results
+            index, failed = _read_index(rows, size), {}
+            if len(index) > _STALE_FACTOR * len(paths) and not index.keys() >= set(stamps):
+                index = {}
+            if missing := {
+                s: path for s, path in zip(stamps, paths, strict=True) if s not in index
+            }:
+                _evict(rows.parent)
+                failed = _extend(rows, index, missing, size)
+            return PixelFile(rows, size), [index.get(stamp) or failed[stamp] for stamp in stamps]
     except OSError as error:
         raise DataError(
             f"Cannot write the image cache in {cache_dir}: {error.strerror}. Choose another folder."
         ) from error
 
 
-def _cached(
-    rows: Path, index: Path, state: str, paths: Sequence[Path], size: int
-) -> list[int | str] | None:
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        results = json.loads(index.read_bytes())[state]
-        failed = [path for path, r in zip(paths, results, strict=True) if isinstance(r, str)]
-        complete = rows.stat().st_size == (len(paths) - len(failed)) * 3 * size**2
-        # A failure can pass without a change to the file, as when a decoder is installed.
-        if complete and all(isinstance(r, str) for r in reader.read_images(failed, size)):
-            return results
-    return None
+def _read_index(rows: Path, size: int) -> Index:
+    """Empty unless it accounts for all rows, as it does not after damage or a killed process."""
+    with suppress(FileNotFoundError, msgspec.DecodeError):
+        index = msgspec.json.decode(rows.with_suffix(".json").read_bytes(), type=Index)
+        if rows.stat().st_size == len(index) * 3 * size**2:
+            return index
+    return {}
 
 
-def _write(rows: Path, paths: Sequence[Path], size: int) -> list[int | str]:
-    rows.unlink(missing_ok=True)
-    needed = len(paths) * 3 * size**2
-    if needed > shutil.disk_usage(rows.parent).free:
+def _extend(rows: Path, index: Index, missing: dict[str, Path], size: int) -> dict[str, str]:
+    """Add the readable images to the file and its index, and return the others' reasons."""
+    if not index:
+        rows.with_suffix(".json").unlink(missing_ok=True)
+        rows.unlink()  # Not emptied, since another process may be reading it.
+    if (needed := len(missing) * 3 * size**2) > shutil.disk_usage(rows.parent).free:
         raise DataError(
             f"The image cache needs {needed / 1e9:.1f} GB in {rows.parent}. "
             "Free that much, or choose another folder or a smaller image size."
         )
-    results: list[int | str] = []
-    images = reader.read_images(paths, size)
-    with written_whole(rows) as file:
-        for image in tqdm(images, "Reading images", len(paths), leave=False, disable=None, delay=1):
-            if isinstance(image, str):
-                results.append(image)
-            else:
-                file.write(image.data)
-                results.append(pixel_key(image))
-    return results
+    failed = {}
+    images = zip(missing, reader.read_images(missing.values(), size), strict=True)
+    bar = tqdm(images, "Reading images", len(missing), leave=False, disable=None, delay=1)
+    try:
+        with rows.open("ab") as pixels:
+            for stamp, image in bar:
+                if isinstance(image, str):
+                    failed[stamp] = image
+                else:
+                    pixels.write(image.data)
+                    index[stamp] = Stored(len(index), pixel_key(image))
+    finally:
+        with written_whole(rows.with_suffix(".json")) as file:
+            file.write(msgspec.json.encode(index))
+    return failed
 
 
 def _evict(folder: Path) -> None:
@@ -124,12 +131,13 @@ def _evict(folder: Path) -> None:
                 rows.with_suffix(".json").unlink()
 
 
-def _stamp(path: Path) -> tuple[int, int, int] | None:
+def _stamp(path: Path) -> str:
+    """It changes when the file does."""
     with suppress(OSError, ValueError):
         status = path.stat()
-        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return None
+        return _digest(path.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return _digest(path.absolute())
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
+def _digest(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:32]

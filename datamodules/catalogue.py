@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from . import DataError
+from . import DataError, Skipped
 
 MAX_CLASSES = 10_000
 MAX_NAME_LENGTH = 255
@@ -62,7 +62,7 @@ class Catalogue:
     train: Split = NOTHING
     val: Split = NOTHING
     test: Split = NOTHING
-    skipped: list[tuple[Path, str]] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     standard: bool = False  # A published split, which is used whole.
 

@@ -28,10 +28,10 @@ class Examples(ABC):
         """Every example once, in order."""
         return map(self.take, torch.arange(len(self)).split(size))
 
-    def loader(self, size: int, shuffle: bool = False) -> DataLoader:
+    def loader(self, size: int, **options: Any) -> DataLoader:
         """For use with any Lightning Trainer."""
         indices: Any = range(len(self))
-        return DataLoader(indices, size, shuffle, collate_fn=self._collate)
+        return DataLoader(indices, size, collate_fn=self._collate, **options)
 
     def _collate(self, indices: list[int]) -> tuple[Tensor, Tensor]:
         return self.take(torch.tensor(indices))

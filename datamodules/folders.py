@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from . import DataError
+from . import DataError, Skipped
 from .catalogue import Catalogue, class_name, listed, split_named
-from .reader import find_images, list_folder
+from .finding import find_images, list_folder
 
 
 def read_folder(root: Path) -> Catalogue:
@@ -36,7 +36,7 @@ def read_folder(root: Path) -> Catalogue:
             "such as cat/ and dog/, or give a CSV of paths and labels."
         )
     catalogue = Catalogue.of_files(files, (name for _, name, _ in sources))
-    catalogue.skipped = [(path, "not in a class folder") for path in loose]
+    catalogue.skipped = [Skipped(path, "not in a class folder") for path in loose]
     catalogue.notes = notes
     return catalogue
 

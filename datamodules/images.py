@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .cache import PixelFile, pixel_key
+from .cache import PixelFile, Stored, pixel_key
 from .examples import Examples
+from .holdout import holdout_mask
 
 MEMORY_LIMIT = 384 * 2**20
 _CHUNK_BYTES = 16 * 2**20
@@ -43,9 +44,10 @@ class Images(Examples):
 
     @classmethod
     def from_cache(
-        cls, file: PixelFile, labels: np.ndarray, keys: np.ndarray, paths: list[Path]
+        cls, file: PixelFile, stored: list[Stored], labels: np.ndarray, paths: list[Path]
     ) -> Self:
-        return cls(file, torch.arange(len(paths)), _vector(labels), keys, file.size, paths)._kept()
+        rows, keys = np.array(stored, np.int64).reshape(-1, 2).T
+        return cls(file, _vector(rows), _vector(labels), keys.copy(), file.size, paths)._kept()
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -152,21 +154,6 @@ class Images(Examples):
             stop = min(start + step, len(self))
             pixels[start:stop] = self._pixels(torch.arange(start, stop))
         return pixels
-
-
-def holdout_mask(labels: np.ndarray, keys: np.ndarray, fraction: float, seed: int) -> np.ndarray:
-    """Which images to hold out: `fraction` of each class, at least one and never all.
-
-    Images with one key go together. Those that appear under several labels are never held out.
-    """
-    _, first, group = np.unique(keys, return_index=True, return_inverse=True)
-    disputed = np.unique(group[labels != labels[first][group]])
-    order = np.random.default_rng(seed % 2**64).permutation(np.argsort(first))
-    order = order[~np.isin(order, disputed)]
-    order = order[np.argsort(labels[first][order], kind="stable")]
-    _, starts, counts = np.unique(labels[first][order], return_index=True, return_counts=True)
-    wanted = np.minimum(np.maximum(np.rint(fraction * counts), fraction > 0), counts - 1)
-    return np.isin(group, order[np.arange(len(order)) < np.repeat(starts + wanted, counts)])
 
 
 def _memory_limit(device: torch.device) -> int:

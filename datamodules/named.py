@@ -9,8 +9,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from . import DataError
 from .archives import from_arrays, read_npz
-from .cache import written_whole
 from .catalogue import Catalogue, Split
+from .disk import written_whole
 from .reader import fit
 
 DOWNLOADED = ("cifar10", "stl10", "mnist", "usps")

@@ -13,13 +13,25 @@ from lightning import LightningDataModule
 from numpy.random import Generator
 from torch.utils.data import DataLoader
 
-from . import DataError, tables
+from . import DataError
 from .catalogue import listed, match_classes
+from .cells import (
+    LABEL_HEADING,
+    MAX_ROWS,
+    NO_LABEL,
+    Row,
+    cell_at,
+    heading_of,
+    label_of,
+    refuse_two_spellings,
+    split_rows,
+    table_text,
+)
+from .disk import expanded
 from .examples import Tensors
-from .images import holdout_mask
+from .holdout import TEST_SHARE, holdout_mask
 
 TOY_POINTS = 200
-TEST_SHARE = 0.2
 MAX_CLASSES = 100
 MAX_VALUE = 1e30
 
@@ -113,18 +125,18 @@ class PointDataModule(LightningDataModule):
 
     def _table(self, path: str) -> Tensors:
         """The first table settles the columns and classes, and a later one must fit them."""
-        if not Path(path).expanduser().is_file():
+        if not expanded(path).is_file():
             raise DataError(f"There is no file {path}. Give a CSV or one of {', '.join(TOYS)}.")
         try:
-            header, rows, separator = _cells(Path(path).expanduser())
+            header, rows, separator = _cells(expanded(path))
             label, columns = self._places(header)
-            names = [tables.label_of(tables.cell_at(cells, label)) for _, cells in rows]
+            names = [label_of(cell_at(cells, label)) for _, cells in rows]
             for (line, cells), name in zip(rows, names, strict=True):
                 if len(cells) > len(header):
                     raise DataError(
                         f"line {line} has too many cells. Quote those with a separator."
                     )
-                if name in tables.NO_LABEL:
+                if name in NO_LABEL:
                     raise DataError(f"line {line} has no label. Add it, or delete the line.")
             points = [_numbers(rows, column, header[column], separator) for column in columns]
             return _tensors(np.column_stack(points), self._labels(names))
@@ -133,7 +145,7 @@ class PointDataModule(LightningDataModule):
 
     def _places(self, header: list[str]) -> tuple[int, list[int]]:
         if self.label is None:
-            found = [h for h in header if tables.LABEL_HEADING.fullmatch(tables.heading_of(h))]
+            found = [h for h in header if LABEL_HEADING.fullmatch(heading_of(h))]
             if len(found) != 1:
                 raise DataError(
                     f"cannot tell which of {listed(header)} holds the classes. "
@@ -142,7 +154,7 @@ class PointDataModule(LightningDataModule):
             self.label = found[0]
         if not self.columns:
             others = [name for name in header if name != self.label]
-            ids = [name for name in others if _ID_HEADING.fullmatch(tables.heading_of(name))]
+            ids = [name for name in others if _ID_HEADING.fullmatch(heading_of(name))]
             self.columns = [name for name in others if name not in ids]
             self.notes += [f"Left out {listed(ids)}, which only numbers the rows."] * bool(ids)
         for name in (self.label, *self.columns):
@@ -157,7 +169,7 @@ class PointDataModule(LightningDataModule):
             self.classes = sorted(set(names))
             if len(self.classes) > MAX_CLASSES:
                 raise DataError(f"{self.label!r} has over {MAX_CLASSES} classes. Is it the label?")
-            tables.refuse_two_spellings(self.classes)
+            refuse_two_spellings(self.classes)
         labels = match_classes(names, self.classes)
         if (labels < 0).any():
             raise DataError(f"the class {names[labels.argmin()]!r} is not in the training data.")
@@ -175,24 +187,24 @@ def _tensors(points: np.ndarray, labels: np.ndarray) -> Tensors:
     return Tensors(torch.from_numpy(points), torch.from_numpy(labels))
 
 
-def _cells(path: Path) -> tuple[list[str], list[tables.Row], str]:
+def _cells(path: Path) -> tuple[list[str], list[Row], str]:
     """The header, the rows below it, and the separator."""
-    text = tables.table_text(path)
+    text = table_text(path)
     try:
-        tops = {separator: tables.split_rows(text, separator, 1) for separator in "\t;|,"}
+        tops = {separator: split_rows(text, separator, 1) for separator in "\t;|,"}
         separator = max(tops, key=lambda s: sum(len(cells) for _, cells in tops[s]))
-        rows = tables.split_rows(text, separator, tables.MAX_ROWS + 2)
+        rows = split_rows(text, separator, MAX_ROWS + 2)
     except csv.Error as error:
         raise DataError(f"cannot read it as CSV ({error}). Look for an unclosed quote.") from error
-    if not 1 < len(rows) <= tables.MAX_ROWS + 1:
-        raise DataError(f"it needs a header and from 1 to {tables.MAX_ROWS:,} rows.")
+    if not 1 < len(rows) <= MAX_ROWS + 1:
+        raise DataError(f"it needs a header and from 1 to {MAX_ROWS:,} rows.")
     header = rows[0][1]
     return header, [(line, cells) for line, cells in rows[1:] if cells != header], separator
 
 
-def _numbers(rows: list[tables.Row], column: int, name: str, separator: str) -> np.ndarray:
+def _numbers(rows: list[Row], column: int, name: str, separator: str) -> np.ndarray:
     """Where commas do not separate cells, they may be decimal commas."""
-    cells = [tables.cell_at(cells, column) for _, cells in rows]
+    cells = [cell_at(cells, column) for _, cells in rows]
     if separator != "," and not any("." in cell for cell in cells):
         cells = [cell.replace(",", ".") for cell in cells]
     numbers = np.empty(len(cells))

@@ -3,7 +3,6 @@
 import io
 import os
 import threading
-import unicodedata
 import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -11,10 +10,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from pillow_heif import register_heif_opener
 
 from . import DataError
 
@@ -26,22 +25,22 @@ RESIZE_RULE = (
 MAX_PIXELS = 260_000_000
 
 # Formats are named so that no file reaches a plugin that starts a program, as EPS does.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
-_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
-_RAW_SUFFIXES = {".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2"}
-IMAGE_SUFFIXES = _RAW_SUFFIXES | {
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".pbm", ".pgm", ".ppm"),
-    *(".webp", ".tif", ".tiff", ".avif", ".jp2", ".heic", ".heif", ".hif", ".jxl"),
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "HEIF", "JPEG2000")
+# Pictures all the same, so they are named as skipped where other files are passed over.
+_UNREAD_SUFFIXES = {
+    *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2"),
+    *(".dcm", ".jxl", ".pdf", ".psd", ".svg", ".tga"),
 }
-_SYSTEM_NAMES = {
-    *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"),
-    *("lost+found", "thumbs.db", "desktop.ini"),
+IMAGE_SUFFIXES = _UNREAD_SUFFIXES | {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".pbm", ".pgm", ".ppm"),
+    *(".webp", ".tif", ".tiff", ".avif", ".jp2", ".heic", ".heif", ".hif"),
 }
 _DRAFT_ABOVE_PIXELS = 2_000_000
 _DRAFT_MARGIN = 1.5
 _ONE_AT_A_TIME_ABOVE_PIXELS = 16_000_000
 _large_image = threading.Lock()
 
+register_heif_opener()
 # Pillow's own limit is below a phone's 200 megapixels, and it warns of harmless flaws in tags.
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -73,60 +72,16 @@ def fit(image: Image.Image, size: int) -> Image.Image:
     return ImageOps.fit(image, (size, size), Image.Resampling.BILINEAR)
 
 
-def find_images(paths: Iterable[Path | str]) -> list[Path]:
-    """The given files, and the images at any depth in the given folders."""
-    found: list[Path] = []
-    for text in paths:
-        if (path := existing(text)) is None:
-            raise DataError(f"There is no file or folder {str(text)!r}. Check the path.")
-        found += _walk(path, set()) if path.is_dir() else [path]
-    return found
-
-
-def existing(text: Path | str) -> Path | None:
-    """The file or folder that a user typed, if there is one."""
-    path = os.path.expanduser(text)  # noqa: PTH111 - pathlib raises for ~name and long names.
-    return Path(path) if os.path.exists(path) else None  # noqa: PTH110
-
-
-def list_folder(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Subfolders and images by name, without system files or links that lead back up."""
-    try:
-        with os.scandir(folder) as listing:
-            entries = [
-                e for e in listing if e.name[0] != "." and e.name.lower() not in _SYSTEM_NAMES
-            ]
-    except OSError as error:
-        raise DataError(f"Cannot list {folder}: {error.strerror}.") from error
-    folders, images = [], []
-    for entry in sorted(entries, key=lambda entry: unicodedata.normalize("NFC", entry.name)):
-        path = folder / entry.name
-        if not os.path.isdir(path):  # noqa: PTH112 - pathlib raises where access is denied.
-            if _looks_like_image(path):
-                images.append(path)
-        elif not (entry.is_symlink() and folder.resolve().is_relative_to(path.resolve())):
-            folders.append(path)
-    return folders, images
-
-
-def _walk(folder: Path, seen: set[Path]) -> list[Path]:
-    if (real := folder.resolve()) in seen:
-        return []
-    seen.add(real)
-    subfolders, images = list_folder(folder)
-    return images + [path for subfolder in subfolders for path in _walk(subfolder, seen)]
-
-
-def _looks_like_image(path: Path) -> bool:
+def looks_like_image(path: Path) -> bool:
+    """By its name, or else by its first bytes."""
     if path.suffix.lower() in IMAGE_SUFFIXES:
         return True
     try:
         if not path.is_file():
             return False
-        with path.open("rb") as file:
-            _open(file)
+        Image.open(path, formats=_FORMATS).close()
     except Exception as error:
-        return isinstance(error, DataError | Image.DecompressionBombError)
+        return isinstance(error, Image.DecompressionBombError)
     return True
 
 
@@ -134,28 +89,18 @@ def _read_or_explain(path: Path, size: int) -> np.ndarray | str:
     try:
         if not path.is_file():
             return "no such file"
-        if path.suffix.lower() in _RAW_SUFFIXES:
-            return "camera RAW is not read; export it as JPEG"
+        if path.suffix.lower() in _UNREAD_SUFFIXES:
+            return f"{path.suffix[1:].upper()} files are not read; export it as JPEG or PNG"
         with path.open("rb") as file:
-            return _decode(_open(file), size) if file.peek(1) else "the file is empty"
+            if not file.peek(1):
+                return "the file is empty"
+            return _decode(Image.open(file, formats=_FORMATS), size)
     except UnidentifiedImageError:
         return "not an image in a known format"
     except Image.DecompressionBombError:
         return f"more than {MAX_PIXELS // 10**6} megapixels; scale it down"
     except Exception as error:  # Decoders raise all kinds of error on damaged bytes.
         return " ".join(str(error).split()) or type(error).__name__
-
-
-def _open(file: IO[bytes]) -> Image.Image:
-    header = file.read(12)
-    if header[4:8] != b"ftyp" or header[8:] not in _HEIF_BRANDS:
-        return Image.open(file, formats=_FORMATS)
-    try:
-        from pillow_heif import register_heif_opener
-    except ImportError as error:
-        raise DataError("HEIC needs `pip install pillow-heif`") from error
-    register_heif_opener()
-    return Image.open(file, formats=("HEIF", "AVIF"))
 
 
 def _decode(image: Image.Image, size: int) -> np.ndarray:

@@ -5,14 +5,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from . import DataError
+from . import DataError, Skipped
 from .archives import read_npz
 from .cache import decoded
 from .catalogue import Catalogue, Split
+from .disk import existing, expanded
 from .folders import read_folder
 from .images import Images
 from .named import NAMES, read_named
-from .reader import existing, fit
+from .reader import fit
 from .tables import read_table
 
 FILE_SIZE = 192
@@ -22,7 +23,7 @@ MAX_SIZE = 2048
 def open_data(data: str | Path, data_dir: Path) -> Catalogue:
     path = existing(data)
     if isinstance(data, str) and data in NAMES:
-        catalogue = read_named(data, Path(data_dir).expanduser())
+        catalogue = read_named(data, expanded(data_dir))
         if path and path.is_dir():
             catalogue.notes.append(f"Using the named set {data}. For your folder, write ./{data}.")
         return catalogue
@@ -46,7 +47,7 @@ def native_size(split: Split) -> int:
     return FILE_SIZE if isinstance(split.images, list) else min(*split.images.shape[1:3], MAX_SIZE)
 
 
-def load(split: Split, size: int, cache_dir: Path) -> tuple[Images, Split, list[tuple[Path, str]]]:
+def load(split: Split, size: int, cache_dir: Path) -> tuple[Images, Split, list[Skipped]]:
     """The readable images at `size`, the part of the split that they are, and the other files."""
     if not 1 <= size <= MAX_SIZE:
         raise DataError(f"The image size must be from 1 to {MAX_SIZE}, not {size}.")
@@ -58,10 +59,9 @@ def load(split: Split, size: int, cache_dir: Path) -> tuple[Images, Split, list[
             pixels = np.array([fit(Image.fromarray(image), side) for image in pixels])
         return Images.from_arrays(pixels, split.labels).resized(size), split, []
 
-    file, results = decoded(pixels, size, Path(cache_dir).expanduser())
-    outcomes = list(zip(pixels, results, strict=True))
-    skipped = [(path, result) for path, result in outcomes if isinstance(result, str)]
-    readable = np.flatnonzero([not isinstance(result, str) for result in results])
-    keys = np.array([results[i] for i in readable], np.int64)
-    images = Images.from_cache(file, split.labels[readable], keys, [pixels[i] for i in readable])
-    return images, split[readable], skipped
+    file, results = decoded(pixels, size, expanded(cache_dir))
+    skipped = [Skipped(p, r) for p, r in zip(pixels, results, strict=True) if isinstance(r, str)]
+    stored = {i: result for i, result in enumerate(results) if not isinstance(result, str)}
+    split = split[np.array(list(stored), np.int64)]
+    images = Images.from_cache(file, [*stored.values()], split.labels, [pixels[i] for i in stored])
+    return images, split, skipped

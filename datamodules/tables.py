@@ -1,30 +1,33 @@
 """A table of paths and labels, as people and spreadsheets save it."""
 
 import csv
-import io
 import os
 import re
 import unicodedata
 from collections import Counter
 from functools import cache
-from itertools import islice
 from pathlib import Path
 
-from . import DataError
-from .catalogue import Catalogue, class_name, listed, split_named
-from .reader import IMAGE_SUFFIXES, list_folder
-
-MAX_BYTES = 64 * 2**20
-MAX_ROWS = 1_000_000
-MAX_COLUMNS = 1_000
+from . import DataError, Skipped
+from .catalogue import Catalogue, listed, split_named
+from .cells import (
+    LABEL_HEADING,
+    MAX_ROWS,
+    NO_LABEL,
+    Row,
+    cell_at,
+    heading_of,
+    label_of,
+    refuse_two_spellings,
+    split_rows,
+    table_text,
+)
+from .finding import list_folder
+from .reader import IMAGE_SUFFIXES
 
 _PATH_HEADING = re.compile(r"(image|img|photo|picture|file)s?(file|name|path|filename|id)?|path|id")
-LABEL_HEADING = re.compile(r"(label|class|category|target|species)(s|es|name|id)?")
 _SPLIT_HEADINGS = ("split", "set", "subset", "partition")
-NO_LABEL = ("", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "N/A", "NA", "NaN", "nan", "NULL")
 _PROBED_ROWS = 100
-
-Row = tuple[int, list[str]]  # A line number and its cells.
 
 
 def read_table(table: Path) -> Catalogue:
@@ -45,13 +48,14 @@ def _catalogue(table: Path) -> Catalogue:
         label = label_of(cell_at(cells, label_column))
         if not cell_at(cells, path_column) or label in NO_LABEL:
             missing = "label" if cell_at(cells, path_column) else "path"
-            skipped.append((path if missing == "label" else table, f"no {missing} on line {line}"))
+            file = path if missing == "label" else table
+            skipped.append(Skipped(file, f"no {missing} on line {line}"))
             continue
         if len(cells) > width:
             raise DataError(f"line {line} has too many cells. Quote text that holds the separator.")
-        split = "train" if split_column is None else split_named(cell_at(cells, split_column))
-        if split is None:
-            raise DataError(f"line {line} names no split. Write train, val or test there.")
+        written = "train" if split_column is None else cell_at(cells, split_column)
+        if (split := split_named(written)) is None:
+            raise DataError(f"line {line} has the split {written!r}. Write train, val or test.")
         files.append((split, label, path))
     if not files:
         raise DataError("no row has both a path and a label. Fill in the two columns.")
@@ -59,17 +63,6 @@ def _catalogue(table: Path) -> Catalogue:
     refuse_two_spellings(catalogue.classes)
     catalogue.skipped = skipped
     return catalogue
-
-
-def table_text(table: Path) -> str:
-    try:
-        if table.stat().st_size > MAX_BYTES:
-            raise DataError(f"it is over {MAX_BYTES // 2**20} MiB. Keep only paths and labels.")
-        return table.read_text(encoding="utf-8-sig")
-    except UnicodeError as error:
-        raise DataError("it is not UTF-8 text. Save it as CSV UTF-8.") from error
-    except OSError as error:
-        raise DataError(f"cannot read it: {error.strerror}.") from error
 
 
 def _parse(text: str) -> tuple[list[str], list[Row], int]:
@@ -99,18 +92,6 @@ def _parse(text: str) -> tuple[list[str], list[Row], int]:
     above = [cells for _, cells in rows[:start] if sum(map(bool, cells)) > 1]
     named = [cells for cells in above if any(map(LABEL_HEADING.fullmatch, map(heading_of, cells)))]
     return (named or above or [[]])[-1], rows[start:], column
-
-
-def split_rows(text: str, separator: str, most: int) -> list[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    rows = []
-    for cells in islice((cells for cells in reader if "".join(cells).strip()), most):
-        cells = [cell.strip() for cell in cells]
-        del cells[max(i for i, cell in enumerate(cells) if cell) + 1 :]
-        if len(cells) > MAX_COLUMNS:
-            raise DataError(f"it has more than {MAX_COLUMNS:,} columns. Keep paths and labels.")
-        rows.append((reader.line_num, cells))
-    return rows
 
 
 def _layout(rows: list[Row]) -> tuple[int, int, int]:
@@ -205,34 +186,9 @@ def _locate(texts: list[str], folder: Path) -> list[Path]:
     )
 
 
-def refuse_two_spellings(classes: list[str]) -> None:
-    seen: dict[str, str] = {}
-    for name in classes:
-        key = name.lstrip("0") if name.isdigit() else name.casefold() if len(name) > 1 else name
-        if (other := seen.setdefault(key, name)) != name:
-            raise DataError(f"{other!r} and {name!r} may be one class. Spell them alike or apart.")
-
-
-def label_of(cell: str) -> str:
-    """Spreadsheets and data frames write the class 1 as 1.0, 1,00 or 1.0E+00."""
-    name = class_name(cell)
-    if re.fullmatch(r"-?\d{1,15}[.,]00?|-?\d([.,]\d+)?[eE]\+0\d", name):
-        number = float(name.replace(",", "."))
-        return str(int(number)) if number.is_integer() else name
-    return unicodedata.normalize("NFKC", name) if name.isdecimal() else name
-
-
 def _is_image(cell: str) -> bool:
     return cell[cell.rfind(".") :].lower() in IMAGE_SUFFIXES
 
 
-def heading_of(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell).lower()
-
-
 def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
-
-
-def cell_at(cells: list[str], column: int) -> str:
-    return cells[column] if column < len(cells) else ""

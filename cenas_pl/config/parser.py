@@ -9,8 +9,9 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, NoReturn
 
+from datamodules.disk import expanded
+
 from ..errors import UserError
-from ..saved.card import expanded
 from .reading import Bare, read_file, read_text
 from .schema import Config
 from .values import HINTS, Values, flatten, takes_text_only

@@ -18,10 +18,9 @@ from datamodules.images import Images
 from datamodules.reader import read_images
 
 from ..errors import UserError
-from ..files import write_atomically, write_json
+from ..files import blaming, write_atomically, write_json
 from ..networks.base import ImageNetwork
 from ..networks.grown import output_rows, tapped, with_row
-from ..saved.card import blaming
 from ..saved.model import Model, save_model
 from .new_row import solve_row
 from .onnx_writer import to_onnx

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from datamodules.catalogue import listed, match_classes
-from datamodules.classification import labelled
 from datamodules.images import Images
+from datamodules.splits import labelled
 
 from ..errors import UserError
 from ..saved.model import Model

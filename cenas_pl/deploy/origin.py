@@ -8,11 +8,12 @@ from typing import Self
 import numpy as np
 from msgspec import json
 
+from datamodules.disk import expanded
 from datamodules.named import DOWNLOADED, NAMES
 
 from ..config import Config
-from ..files import write_json
-from ..saved.card import MAX_INPUT_SIZE, MAX_JSON_BYTES, expanded, reading
+from ..files import MAX_JSON_BYTES, reading, write_json
+from ..saved.card import MAX_INPUT_SIZE
 
 FILE = "data.json"
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from datamodules.reader import find_images, read_images
+from datamodules.finding import find_images
+from datamodules.reader import read_images
 
 from ..errors import UserError
 from .results import Prediction, Skipped

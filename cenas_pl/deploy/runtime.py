@@ -15,7 +15,8 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import ArrayLike
 
-from ..saved.card import MAX_INPUT_SIZE, MAX_MODEL_BYTES, reading
+from ..files import MAX_MODEL_BYTES, reading
+from ..saved.card import MAX_INPUT_SIZE
 
 if TYPE_CHECKING:
     from onnx import ModelProto

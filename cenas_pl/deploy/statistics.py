@@ -12,10 +12,9 @@ from torch import Tensor
 
 from datamodules.images import Images
 
-from ..files import write_atomically
+from ..files import MAX_MODEL_BYTES, reading, write_atomically
 from ..networks.base import ImageNetwork
 from ..networks.grown import tapped, taps_of
-from ..saved.card import MAX_MODEL_BYTES, reading
 from .outputs import sample
 
 FILE = "features.safetensors"

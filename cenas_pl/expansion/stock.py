@@ -12,9 +12,8 @@ from datamodules.classification import ImageDataModule
 from datamodules.images import Images
 
 from ..config import Config
-from ..files import digest, write_atomically
+from ..files import MAX_MODEL_BYTES, digest, reading, write_atomically
 from ..running.run import Run
-from ..saved.card import MAX_MODEL_BYTES, reading
 from ..training import Job, infer
 from ..training.augment import Augmented
 from ..training.checkpoints import to_bytes

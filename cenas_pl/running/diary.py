@@ -9,8 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from ..files import write_atomically
-from ..saved.card import MAX_JSON_BYTES, reading
+from ..files import MAX_JSON_BYTES, reading, write_atomically
 
 FILE = ".diary.json"
 BEAT_SECONDS = 5.0

@@ -11,10 +11,11 @@ from pathlib import Path
 import yaml
 from filelock import FileLock, Timeout
 
+from datamodules.disk import expanded
+
 from ..config import Config
 from ..errors import UserError
 from ..files import digest, write_atomically
-from ..saved.card import expanded
 from . import diary
 
 STAMP = ".identity"

@@ -15,23 +15,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
+from datamodules.disk import expanded
 from datamodules.reader import read_image
 
 from ..errors import UserError
-from ..files import write_atomically, write_json
+from ..files import MAX_MODEL_BYTES, blaming, reading, write_atomically, write_json
 from ..networks import NETWORKS
 from ..networks.base import ImageNetwork, Network
 from ..networks.graph import Graph
-from .card import (
-    FORMAT,
-    MAX_INPUT_SIZE,
-    MAX_MODEL_BYTES,
-    Card,
-    blaming,
-    expanded,
-    read_card,
-    reading,
-)
+from .card import FORMAT, MAX_INPUT_SIZE, Card, read_card
 
 MAX_MODULES = 20_000
 MAX_VALUES = 2**28

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from datamodules import DataError, catalogue
-from datamodules.classification import labelled
 from datamodules.reader import read_image
+from datamodules.splits import labelled
 
 
 def files(*folders, each=2):
@@ -56,13 +56,19 @@ def test_system_files_are_never_classes_and_bad_files_are_named(tmp_path, save, 
     save(
         *files("a", "b", "__MACOSX/a", ".ipynb_checkpoints", "a/.thumbnails"), "a/._0.png", "x.png"
     )
-    for name in (".DS_Store", "a/Thumbs.db", "a/empty.jpg", "README.txt"):
+    for name in (".DS_Store", "a/Thumbs.db", "a/empty.jpg", "a/scan.pdf", "README.txt"):
         (tmp_path / name).touch()
     (tmp_path / "b/cut.png").write_bytes((tmp_path / "x.png").read_bytes()[:99])
     (tmp_path / "a/loop").symlink_to(tmp_path)
     module = load(tmp_path)
     assert counts(module) == {"a": (1, 1), "b": (1, 1)}
-    assert [path.name for path, _ in module.skipped] == ["x.png", "empty.jpg", "cut.png"]
+    assert [path.name for path, _ in module.skipped] == [
+        "x.png",
+        "empty.jpg",
+        "scan.pdf",
+        "cut.png",
+    ]
+    assert noted(module, "Skipped", "empty.jpg' (the file is empty)", "PDF files", "1 more")
 
 
 def test_labels_match_by_name(tmp_path, save, load):
@@ -83,6 +89,14 @@ def test_a_rare_class_stays_in_training(tmp_path, save, load):
     assert counts(module) == {"common": (80, 20), "rare": (1, 0)}
     assert noted(module, "Rare", "rare (1)")
     assert noted(module, "20 of 101", "held out")
+
+
+def test_added_photos_leave_the_test_set_much_as_it_was(tmp_path, save, load):
+    save(*files("a", "b", each=50))
+    before = set(load(tmp_path).test.paths)
+    save("a/00.png", "a/new.png")
+    assert len(before) == 20 and len(before & set(load(tmp_path).test.paths)) >= 18
+    assert len(before & set(load(tmp_path, seed=1).test.paths)) < 10
 
 
 def test_copies_of_training_images_are_not_tested(tmp_path, save, load):
@@ -157,7 +171,6 @@ def test_labelled_prefers_the_test_split(tmp_path, save, folders):
         (files("a", "b"), {"test": "cifar11"}, "one of cifar10"),
         (files("a", "b"), {"size": 0}, "size must be"),
         (files("a", "b"), {"per_class": 0}, "at least 1"),
-        (files("a", "b"), {"test_fraction": 1}, "between 0 and 1"),
         (files("a", "b", "c", "d"), {}, "limit is 3"),
     ],
 )

@@ -9,8 +9,9 @@ from PIL import Image
 
 from datamodules import images as images_module
 from datamodules import reader
-from datamodules.classification import labelled
-from datamodules.images import Images, holdout_mask
+from datamodules.holdout import holdout_mask
+from datamodules.images import Images
+from datamodules.splits import labelled
 
 CUDA = pytest.param(
     "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -113,11 +114,34 @@ def test_the_cache_is_used_until_a_file_or_the_cache_changes(save, read, folders
         assert np.array_equal(everything(read()), everything(changed))
 
 
+def test_only_new_and_changed_files_are_decoded(save, read, tmp_path, monkeypatch):
+    save(*(f"{name}/{i}.png" for name in "ab" for i in range(1, 6)))
+    monkeypatch.setattr(images_module, "MEMORY_LIMIT", 0)
+    streamed, decode, decoded = read(), reader._decode, []
+    first = everything(streamed)
+    save("a/0.png", "b/3.png")
+    (tmp_path / "a/2.png").unlink()
+    monkeypatch.setattr(reader, "_decode", lambda *given: decoded.append(1) or decode(*given))
+    images = read()
+    assert len(decoded) == 2
+    assert np.array_equal(everything(images), [np.array(Image.open(p)) for p in images.paths])
+    assert np.array_equal(everything(streamed), first)
+
+
+def test_the_cache_does_not_grow_with_every_change(save, read, folders):
+    for _ in range(12):
+        save("a/1.png", "b/1.png")
+        images = read()
+        assert np.array_equal(everything(images), [np.array(Image.open(p)) for p in images.paths])
+    (rows,) = folders["cache_dir"].rglob("*.rgb")
+    assert rows.stat().st_size <= 4 * everything(images).size
+
+
 def test_unused_cache_entries_expire(save, read, folders):
     save("a/1.png")
     read()
     (old,) = folders["cache_dir"].rglob("*.rgb")
     os.utime(old, (0, 0))
-    save("a/2.png")
+    save("b/1.png")
     assert len(read()) == 2
     assert not old.exists()

@@ -10,7 +10,8 @@ import pytest
 from PIL import Image, ImageCms, ImageOps
 
 from datamodules import DataError
-from datamodules.reader import find_images, read_image, read_images
+from datamodules.finding import find_images
+from datamodules.reader import read_image, read_images
 
 COLOUR = (200, 90, 40)
 
@@ -52,8 +53,6 @@ def test_a_photo_equals_the_documented_recipe(through, tmp_path, orientation):
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff", "avif", "heic"])
 def test_a_sideways_photo_is_turned_exactly_once(through, suffix):
-    if suffix == "heic":
-        pytest.importorskip("pillow_heif").register_heif_opener()
     sideways = scene(96, 64).transpose(Image.Transpose.ROTATE_90)
     options = {} if suffix == "tiff" else {"quality": 95}
     pixels = through(sideways, f"a.{suffix}", exif=oriented(6).tobytes(), **options)
@@ -139,7 +138,7 @@ def test_each_unreadable_file_gets_its_reason_in_order(tmp_path):
         "empty.jpg": (b"", "empty"),
         "page.jpg": (b"<html>Not found</html>", "not an image"),
         "script.jpg": ((tmp_path / "script.jpg").read_bytes(), "not an image"),
-        "raw.NEF": (b"MM\0*", "RAW"),
+        "raw.NEF": (b"MM\0*", "NEF files are not read"),
         "huge.png": (png(20_000, 20_000), "megapixels"),
         "vast.png": (png(900_000, 900_000), "megapixels"),
         "phone.png": (png(16_320, 12_240), "truncated"),  # 200 megapixels pass the limit.
@@ -174,7 +173,7 @@ def test_the_reader_imports_nothing_heavy(tmp_path, save):
     save("a.png")
     code = (
         "import sys; from datamodules.reader import read_image; read_image(sys.argv[1], 8);"
-        "assert not {'torch', 'lightning', 'pillow_heif'} & set(sys.modules)"
+        "assert not {'torch', 'lightning'} & set(sys.modules)"
     )
     command = [sys.executable, "-c", code, tmp_path / "a.png"]
     subprocess.run(command, check=True, cwd=Path(__file__).parents[2])

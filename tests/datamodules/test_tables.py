@@ -2,7 +2,7 @@ import unicodedata
 
 import pytest
 
-from datamodules import DataError, tables
+from datamodules import DataError, cells, tables
 from datamodules.tables import read_table
 
 ROWS = [("img/é.png", "1"), ("img/b.png", "big dog"), ("img/c.png", "1")]
@@ -90,7 +90,7 @@ def test_incomplete_rows_are_skipped_by_name(read, tmp_path, save, load):
         (CLEAN.replace("big dog", '"big dog'), "quote"),
         (CLEAN + "img/b.png,Big Dog\n", "may be one class"),
         (CLEAN + "img/b.png,01\n", "may be one class"),
-        (lines("{},{},later", "path,label,split\n"), "line 2 names no split"),
+        (lines("{},{},later", "path,label,split\n"), "line 2 has the split 'later'"),
         (CLEAN.replace("img/", "gone/"), "none of its files"),
         (CLEAN + "img/b.png,1\n" * 9, "more than 9 rows"),
         (CLEAN + "," * 999, "is over"),
@@ -98,7 +98,7 @@ def test_incomplete_rows_are_skipped_by_name(read, tmp_path, save, load):
 )
 def test_an_ambiguous_table_names_the_cause(read, monkeypatch, text, cause):
     monkeypatch.setattr(tables, "MAX_ROWS", 9)
-    monkeypatch.setattr(tables, "MAX_BYTES", 999)
+    monkeypatch.setattr(cells, "MAX_BYTES", 999)
     with pytest.raises(DataError, match=cause):
         read(text)
 

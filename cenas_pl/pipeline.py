@@ -14,12 +14,12 @@ from evolution.space import Space
 from .config import Config
 from .errors import UserError
 from .files import derive_seed
+from .running.console import progress_bar, say
 from .running.deliver import deliver
 from .running.finetune import finetune
 from .running.folder import claimed, finished
 from .running.run import Run
 from .running.sitting import check_devices, interruptible, started
-from .running.tracking import progress_bar, say
 from .systems import SYSTEMS
 from .systems.base import Finalist, System
 

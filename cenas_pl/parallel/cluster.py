@@ -28,7 +28,7 @@ def require_ray() -> None:
 
 
 @contextmanager
-def sealed(ip: str = LOOPBACK) -> Iterator[None]:
+def no_outside_contact(ip: str = LOOPBACK) -> Iterator[None]:
     """Ray has no settings for these. If it renames one, `patch` raises and nothing starts."""
     replaced = {
         # The dashboard's process runs even with the dashboard and usage statistics off. It asks
@@ -71,7 +71,7 @@ def _join(address: str) -> None:
     token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)} if address == "local" else {}
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
-        with sealed(), patch.dict(os.environ, token):
+        with no_outside_contact(), patch.dict(os.environ, token):
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, RuntimeError) as error:
         raise UserError(
@@ -103,7 +103,7 @@ def start_node() -> None:
     require_ray()
     from ray.scripts.scripts import start
 
-    with sealed(known.node_ip_address):
+    with no_outside_contact(known.node_ip_address):
         start([f"--node-ip-address={known.node_ip_address}", *others])
 
 

@@ -18,7 +18,7 @@ from evolution.ledger import Evaluate
 from evolution.space import Candidate, Evaluation, Space
 
 from ..errors import UserError
-from ..running.tracking import say
+from ..running.console import say
 from ..training.devices import TrainerOptions
 from ..training.task import Task
 from .worker import Worker, pack
@@ -32,11 +32,13 @@ RECOUNT_SECONDS = 2
 
 
 @dataclass(eq=False)
-class Errand:
+class Request:
+    """Work for one worker."""
+
     send: Callable[[Any], Any]
     """Starts it on a worker, and returns Ray's reference to its result or its stream of them."""
     receive: Callable[[Any], None]
-    give_up: Callable[[], Sequence["Errand"]]
+    give_up: Callable[[], Sequence["Request"]]
     """Returns what to do instead."""
 
 
@@ -47,11 +49,11 @@ class Pool:
         self.trainer, self.limit = trainer, limit
         self.on_gpus = trainer.get("accelerator") != "cpu" and "GPU" in ray.cluster_resources()
         self.idle: list[ActorHandle] = []
-        self.busy: dict[Any, tuple[ActorHandle, Errand | None]] = {}
-        """By Ray's reference to the call. A worker with no errand is still starting."""
+        self.busy: dict[Any, tuple[ActorHandle, Request | None]] = {}
+        """By Ray's reference to the call. A worker with no request is still starting."""
         self.images: WeakKeyDictionary[Images, ObjectRef] = WeakKeyDictionary()
-        self.counted, self.failed_starts = -math.inf, 0
-        self._hire()
+        self.counted_at, self.failed_starts = -math.inf, 0
+        self._add_workers()
         if not len(self):
             raise UserError("the Ray cluster has no CPUs to work on; add a node that has")
 
@@ -64,29 +66,29 @@ class Pool:
 
     def evaluator(self, space: Space, metrics: Sequence[str]) -> Evaluate:
         """Stands in for `space.evaluate`. A candidate that is given up gets NaN `metrics`."""
-        parcel, equipped = pack(space, self.images), set()
+        parcel, have_space = pack(space, self.images), set()
 
         def evaluate(candidates: Sequence[Candidate]) -> list[Evaluation]:
             failed = Evaluation(dict.fromkeys(("fitness", *metrics), math.nan))
             results = [failed] * len(candidates)
 
-            def errand(start: int, stop: int) -> Errand:
+            def request(start: int, stop: int) -> Request:
                 def send(worker: Any) -> ObjectRef:
-                    first = worker not in equipped
-                    equipped.add(worker)
+                    first = worker not in have_space
+                    have_space.add(worker)
                     return worker.evaluate.remote(candidates[start:stop], parcel if first else None)
 
                 def receive(evaluations: list[Evaluation]) -> None:
                     results[start:stop] = evaluations
 
-                def give_up() -> list[Errand]:
-                    return [errand(i, i + 1) for i in range(start, stop) if stop - start > 1]
+                def give_up() -> list[Request]:
+                    return [request(i, i + 1) for i in range(start, stop) if stop - start > 1]
 
-                return Errand(send, receive, give_up)
+                return Request(send, receive, give_up)
 
             count = len(candidates)
             size = math.ceil(count / (CHUNKS_PER_WORKER * max(1, len(self))))
-            self._do([errand(start, min(start + size, count)) for start in range(0, count, size)])
+            self._run([request(start, min(start + size, count)) for start in range(0, count, size)])
             return results
 
         return evaluate
@@ -95,7 +97,7 @@ class Pool:
         """Each on one worker, and all within `seconds`."""
         began, unsent = time.monotonic(), set(tasks)
 
-        def errand(task: Task) -> Errand:
+        def request(task: Task) -> Request:
             def send(worker: Any) -> Any:
                 if seconds is not None:
                     waves = math.ceil(len(unsent | {task}) / max(1, self._started()))
@@ -104,25 +106,25 @@ class Pool:
                 unsent.discard(task)
                 return worker.fit.remote(pack(task.portable(), self.images), self.trainer)
 
-            def give_up() -> list[Errand]:
+            def give_up() -> list[Request]:
                 raise UserError(
                     f"{ATTEMPTS} Ray workers died while training one network; "
                     "give them more memory, and the same command carries on"
                 )
 
-            return Errand(send, task.receive, give_up)
+            return Request(send, task.receive, give_up)
 
-        self._do([errand(task) for task in tasks])
+        self._run([request(task) for task in tasks])
 
-    def _do(self, errands: Sequence[Errand]) -> None:
-        waiting, losses = deque(errands), Counter[Errand]()
+    def _run(self, requests: Sequence[Request]) -> None:
+        waiting, losses = deque(requests), Counter[Request]()
         last_worked = time.monotonic()
-        while waiting or any(errand for _, errand in self.busy.values()):
-            self._hire()
+        while waiting or any(request for _, request in self.busy.values()):
+            self._add_workers()
             while waiting and self.idle:
-                errand = waiting.popleft()
-                call = errand.send(self.idle[-1])
-                self.busy[call] = self.idle.pop(), errand
+                request = waiting.popleft()
+                call = request.send(self.idle[-1])
+                self.busy[call] = self.idle.pop(), request
             if self._started():
                 last_worked = time.monotonic()
             elif time.monotonic() - last_worked > PATIENCE_SECONDS:
@@ -131,36 +133,36 @@ class Pool:
                 time.sleep(RECOUNT_SECONDS)
                 continue
             for call in ray.wait(list(self.busy), timeout=RECOUNT_SECONDS)[0]:
-                if lost := self._hear(call):
+                if lost := self._collect(call):
                     losses[lost] += 1
                     waiting.extendleft([lost] if losses[lost] < ATTEMPTS else lost.give_up())
 
-    def _hear(self, call: Any) -> Errand | None:
-        """Take what this call has to say. Returns its errand if the worker was lost."""
-        worker, errand = self.busy[call]
+    def _collect(self, call: Any) -> Request | None:
+        """Take what this call has to say. Returns its request if the worker was lost."""
+        worker, request = self.busy[call]
         answer = call if isinstance(call, ObjectRef) else next(call, None)
         try:
             value = None if answer is None else ray.get(answer)
         except RayError as error:
             del self.busy[call]
-            if errand and isinstance(error, RayTaskError):
+            if request and isinstance(error, RayTaskError):
                 self.idle.append(worker)
                 raise error.cause from error
             ray.kill(worker)
-            self._note_loss(errand, error)
-            return errand
-        if errand and answer is not None:
-            errand.receive(value)
+            self._note_loss(request, error)
+            return request
+        if request and answer is not None:
+            request.receive(value)
         if answer is None or answer is call:
             del self.busy[call]
             self.idle.append(worker)
-            if not errand:
+            if not request:
                 self.failed_starts = 0
         return None
 
-    def _note_loss(self, errand: Errand | None, error: RayError) -> None:
-        self.counted = -math.inf
-        if errand:
+    def _note_loss(self, request: Request | None, error: RayError) -> None:
+        self.counted_at = -math.inf
+        if request:
             say("a Ray worker was lost; its work goes to another")
             return
         self.failed_starts += 1
@@ -169,13 +171,13 @@ class Pool:
             raise UserError(f"Ray workers cannot start ({cause}); install cenas-pl on every node")
 
     def _started(self) -> int:
-        return len(self.idle) + sum(errand is not None for _, errand in self.busy.values())
+        return len(self.idle) + sum(request is not None for _, request in self.busy.values())
 
-    def _hire(self) -> None:
+    def _add_workers(self) -> None:
         """Replace lost workers, and take up nodes that have joined."""
-        if time.monotonic() - self.counted < RECOUNT_SECONDS:
+        if time.monotonic() - self.counted_at < RECOUNT_SECONDS:
             return
-        self.counted = time.monotonic()
+        self.counted_at = time.monotonic()
         room = int(ray.cluster_resources().get("GPU" if self.on_gpus else "CPU", 0))
         needs = {"num_cpus": int(not self.on_gpus), "num_gpus": int(self.on_gpus)}
         for _ in range(min(room, self.limit or room) - len(self)):

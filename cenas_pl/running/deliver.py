@@ -8,11 +8,11 @@ from typing import Any
 from evolution.engine import Outcome
 
 from ..deploy.exporting import require_same
-from ..deploy.latency import latency_ms
+from ..deploy.latency import latency_ms, onnx_latency_ms
 from ..deploy.onnx_writer import to_onnx
 from ..deploy.origin import Origin
 from ..deploy.outputs import outputs, sample
-from ..deploy.runtime import Session, onnx_latency_ms
+from ..deploy.runtime import Session
 from ..deploy.statistics import Statistics
 from ..files import write_atomically, write_json
 from ..networks.base import ImageNetwork, Network
@@ -32,29 +32,15 @@ def deliver(
     finalists: Sequence[Finalist],
     baseline: Network | None,
 ) -> None:
-    def figures(network: Network) -> dict[str, Any]:
-        return system.test(network) | network.cost()
-
-    front = []
-    for place, finalist in enumerate(finalists):
-        path = f"front/{place}" if place else "."
-        save_model(run.folder / path, finalist.network, system.classes, system.preprocessing())
-        front.append(figures(finalist.network))
-        if isinstance(finalist.network, ImageNetwork) and isinstance(system, ImageSystem):
-            exported = _equip(run.folder / path, finalist.network, system)
-            front[-1]["latency_ms"] = onnx_latency_ms(exported)
-        for name, (task, part) in system.parts(finalist.network).items():
-            save_model(run.folder / path / "tasks" / name, part, task.classes, task.preprocessing())
-            _equip(run.folder / path / "tasks" / name, part, task)
-        front[-1]["path"] = path
-
-    plain = None if baseline is None else figures(baseline)
-    if plain and isinstance(baseline, ImageNetwork):
-        plain["latency_ms"] = latency_ms(baseline)
+    paths = [".", *(f"front/{place}" for place in range(1, len(finalists)))]
+    models = [
+        _save(system, finalist.network, run.folder / path)
+        for finalist, path in zip(finalists, paths, strict=True)
+    ]
     result = {
-        "model": {key: value for key, value in front[0].items() if key != "path"},
-        "baseline": plain,
-        "front": front,
+        "model": models[0],
+        "baseline": None if baseline is None else _baseline_figures(system, baseline),
+        "front": [model | {"path": path} for model, path in zip(models, paths, strict=True)],
         "search": {
             "algorithm": run.config.search.algorithm,
             "evaluations": outcome.evaluations,
@@ -69,16 +55,33 @@ def deliver(
     write_json(run.folder / "result.json", result)
 
 
-def _equip(folder: Path, network: ImageNetwork, system: ImageTask) -> bytes:
+def _save(system: System, network: Network, folder: Path) -> dict[str, Any]:
+    """Write a finalist and any classifiers within it, and return its figures."""
+    save_model(folder, network, system.classes, system.preprocessing())
+    figures = system.test(network) | network.cost()
+    if isinstance(network, ImageNetwork) and isinstance(system, ImageSystem):
+        figures["latency_ms"] = onnx_latency_ms(_write_for_deployment(folder, network, system))
+    for name, (task, part) in system.parts(network).items():
+        save_model(folder / "tasks" / name, part, task.classes, task.preprocessing())
+        _write_for_deployment(folder / "tasks" / name, part, task)
+    return figures
+
+
+def _baseline_figures(system: System, network: Network) -> dict[str, Any]:
+    figures = system.test(network) | network.cost()
+    if isinstance(network, ImageNetwork):
+        figures["latency_ms"] = latency_ms(network)
+    return figures
+
+
+def _write_for_deployment(folder: Path, network: ImageNetwork, task: ImageTask) -> bytes:
     """Write what predict, evaluate, export and add-class need, and return the ONNX file."""
-    train, config = system.data.train, system.config
+    train, config = task.data.train, task.config
     Statistics.measure(network, train, config.finetune.flip, config.trainer).write(folder)
     Origin.of(config, train.size, train.keys).write(folder)
 
-    exported, few = (
-        to_onnx(network, system.classes),
-        sample(train, CHECK_IMAGES).resized(network.size),
-    )
+    exported = to_onnx(network, task.classes)
+    few = sample(train, CHECK_IMAGES).resized(network.size)
     require_same(outputs(Session(exported), few), outputs(network.cpu(), few))
     write_atomically(folder / "model.onnx", exported)
     return exported

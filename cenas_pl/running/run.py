@@ -20,8 +20,9 @@ from ..training import Job
 from ..training.devices import device_of, one_device
 from ..training.learner import fit_together, side_by_side
 from ..training.task import Task
+from .console import progress_bar
 from .diary import Diary
-from .tracking import Tracker, progress_bar
+from .tracking import Tracker
 
 if TYPE_CHECKING:
     from ..parallel.pool import Pool
@@ -42,9 +43,9 @@ class Run:
     """When the run would have started, by `time.monotonic`, had it never been stopped."""
     ranks: Ranks | None = None
     pool: "Pool | None" = None
-    tested: int = 0
+    test_examples: int = 0
     """About how many examples pass through a network after all training."""
-    pace: float = 0.0
+    seconds_each: float = 0.0
     """The seconds that one of them may take, judging by the training so far."""
 
     def seconds(self, share: float) -> float | None:
@@ -52,7 +53,7 @@ class Run:
         if self.config.minutes is None:
             return None
         limit = 60 * self.config.minutes
-        testing = min(self.tested * self.pace, limit / 2)
+        testing = min(self.test_examples * self.seconds_each, limit / 2)
         delivery = DELIVERY_SECONDS + DELIVERY_SHARE * limit + testing
         return max(0.0, share * (limit - delivery - (time.monotonic() - self.began)))
 
@@ -80,7 +81,7 @@ class Run:
                     self.tracker.log(name, step, {"loss": loss})
 
             tasks = [
-                Task.resumed(self._placed(name, job, time_share), partial(report, name))
+                Task.resumed(self._with_checkpoint(name, job, time_share), partial(report, name))
                 for name, job in jobs.items()
             ]
             steps = {name: task.progress.step for name, task in zip(jobs, tasks, strict=True)}
@@ -92,8 +93,8 @@ class Run:
         # What follows must not depend on whether the jobs were done here, elsewhere or earlier.
         torch.manual_seed(derive_seed(self.config.seed, title))
 
-    def _placed(self, name: str, job: Job, time_share: float) -> Job:
-        """A GPU's rounding can choose another winner on resuming, so the file names its network."""
+    def _with_checkpoint(self, name: str, job: Job, time_share: float) -> Job:
+        """The file names its network, as a GPU's rounding can pick another winner on resuming."""
         shape = digest(repr(getattr(job.network, "architecture", None)))
         path = self.folder / "checkpoints" / f"{name}-{shape}.safetensors"
         least = LEAST_FINAL_STEPS if time_share >= 1 else job.least_steps
@@ -122,7 +123,8 @@ class Run:
                 fit_together(group, trainer)
             if group[0].progress.step >= LEAST_FINAL_STEPS // 2:  # Fewer would time the set-up.
                 # A forward pass is about a third of a training step.
-                self.pace = (time.monotonic() - began) / (_examples_seen(group) - before) / 3
+                examples = _examples_seen(group) - before
+                self.seconds_each = (time.monotonic() - began) / examples / 3
 
 
 def _examples_seen(tasks: Sequence[Task]) -> int:

@@ -14,13 +14,15 @@ from ..parallel.cluster import connected, require_ray
 from ..parallel.ranks import Ranks
 from ..systems.base import System
 from ..training.devices import count_ranks, named_devices
+from .console import say
 from .diary import Diary
 from .folder import finished, tidy
 from .run import Run
-from .tracking import Tracker, say
+from .tracking import Tracker
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-ONE_AT_A_TIME = ("aging", "surrogate")
+STEADY_STATE = ("aging", "surrogate")
+"""Algorithms that propose only `search.batch` children at a time."""
 
 
 def check_devices(config: Config) -> None:
@@ -44,17 +46,17 @@ def started(system: System, folder: Path, began: float) -> Iterator[Run]:
             from ..parallel.pool import Pool
 
             pool = stack.enter_context(closing(Pool(config.trainer)))
-            if len(pool) > config.search.batch and config.search.algorithm in ONE_AT_A_TIME:
+            if len(pool) > config.search.batch and config.search.algorithm in STEADY_STATE:
                 say(f"the search needs --search.batch {len(pool)} to keep all Ray workers busy")
         if (count := count_ranks(config.trainer)) > 1:
             ranks = stack.enter_context(closing(Ranks(config.trainer, count)))
         tracker = Tracker(config, folder, diary.entries.id)
         stack.callback(lambda: tracker.close(failed=not finished(folder)))
-        yield Run(config, folder, tracker, diary, began, ranks, pool, _tested(system))
+        yield Run(config, folder, tracker, diary, began, ranks, pool, _test_examples(system))
 
 
-def _tested(system: System) -> int:
-    """Test examples, over all the models that are reported."""
+def _test_examples(system: System) -> int:
+    """Over all the models that are reported."""
     settings, test = system.config.finetune, getattr(getattr(system, "data", None), "test", ())
     return len(test) // getattr(test, "window", 1) * (settings.keep + settings.baseline)
 

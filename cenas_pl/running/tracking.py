@@ -1,16 +1,14 @@
-"""Progress on stderr, and figures in Weights & Biases."""
+"""A run's config and figures in Weights & Biases."""
 
 import os
-import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from ..config import Config
 from ..errors import UserError
+from .console import say
 
 WAIT_SECONDS = 30
 """For the server, at the start and at the end."""
@@ -27,16 +25,6 @@ PRIVATE: dict[str, Any] = {
     "x_disable_stats": True,  # The system monitor can also ask a cloud's metadata service.
 }
 """W&B gets the config and the figures, and nothing about the code, the user or the machine."""
-
-
-def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
-
-
-def progress_bar(title: str, total: int | None, unit: str) -> tqdm:
-    """A bar with the time left. In a log file it is redrawn seldom."""
-    interval = 0.2 if sys.stderr.isatty() else 20
-    return tqdm(desc=title, total=total, unit=f" {unit}", mininterval=interval, maxinterval=60)
 
 
 class Tracker:

@@ -29,8 +29,8 @@ from ..expansion.stock import Stock, as_first_seen, source_names
 from ..expansion.teacher import FrozenTeacher
 from ..files import digest
 from ..networks.base import ImageNetwork, Network
+from ..running.console import say
 from ..running.run import Run
-from ..running.tracking import say
 from ..training import Job
 from ..training.distill import UNLABELLED, Views, draw_views, teach
 from .base import Finalist

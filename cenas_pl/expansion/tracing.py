@@ -15,8 +15,9 @@ from ..networks.graph import ACTIVATIONS, INPUT, Graph, GraphNetwork, Layer, Op
 
 Colour = tuple[float, float, float]
 
-_KEEP_VALUES = {"flatten", "view", "reshape", "squeeze", "unsqueeze", "expand_as", "contiguous"}
-_KEEP_VALUES |= {"dropout", "dropout2d", "clone", "softmax", "log_softmax"}
+_SKIPPED = {"flatten", "view", "reshape", "squeeze", "unsqueeze", "expand_as", "contiguous"}
+_SKIPPED |= {"dropout", "dropout2d", "clone", "softmax", "log_softmax"}
+"""Calls that need no layer. The check at the end of `trace` catches one that did."""
 
 
 def trace(module: nn.Module, title: str, size: int, mean: Colour, std: Colour) -> GraphNetwork:
@@ -28,11 +29,13 @@ def trace(module: nn.Module, title: str, size: int, mean: Colour, std: Colour) -
     try:
         with torch.no_grad(), recorder:
             expected = module(normalised)
+        if not isinstance(expected, Tensor):
+            raise _Unsupported(f"it must return logits, not a {type(expected).__name__}")
         *layers, head = recorder.fused(expected)
         if head.op != "conv" or head.norm or head.activation or expected.shape[1:] != (head.width,):
             raise _Unsupported("the network must end in a linear layer that gives logits")
-    except (_Unsupported, RuntimeError) as error:
-        cause = str(error).splitlines()[0]
+    except Exception as error:  # The module's own code can raise anything.
+        cause = str(error).partition("\n")[0] or type(error).__name__
         raise UserError(f"{title} cannot be a source: at layer {recorder.place}, {cause}") from None
 
     head_weights = recorder.weights[head.name]
@@ -48,7 +51,9 @@ def trace(module: nn.Module, title: str, size: int, mean: Colour, std: Colour) -
         logits = network(images)
     versions = (logits, logits.softmax(1), logits.log_softmax(1))
     if not any(torch.allclose(version, expected, 1e-3, 1e-3) for version in versions):
-        raise UserError(f"{title} cannot be a source: it rearranges its activations")
+        raise UserError(
+            f"{title} cannot be a source: a reshape, softmax or dropout changes its values"
+        )
     return network
 
 
@@ -89,20 +94,16 @@ class _Recorder(TorchFunctionMode):
         if not isinstance(result, Tensor | list | tuple) or isinstance(result, torch.Size):
             return result
         call = func.__name__.strip("_").replace("iadd", "add").replace("imul", "mul")
-        if call in _KEEP_VALUES:
+        if call in _SKIPPED:
             name = self.name_of(args[0])
-        elif call in ACTIVATIONS or (call == "hardtanh" and self.is_relu6(*args, **kwargs or {})):
-            name = self.record("identity", args[:1], activation=call.replace("hardtanh", "relu6"))
         elif hasattr(self, f"on_{call}"):
             name = getattr(self, f"on_{call}")(*args, **(kwargs or {}))
+        elif call in ACTIVATIONS:
+            name = self.record("identity", args[:1], activation=call)
         else:
             raise _Unsupported(f"the operation {call} is not supported")
         self.known[id(result)] = name, result  # type: ignore[assignment]
         return result
-
-    @staticmethod
-    def is_relu6(_: Tensor, min_val: float = -1, max_val: float = 1, **__: Any) -> bool:
-        return (min_val, max_val) == (0, 6)
 
     def name_of(self, value: Any) -> str:
         if id(value) not in self.known:
@@ -112,10 +113,23 @@ class _Recorder(TorchFunctionMode):
     def record(self, op: Op, inputs: tuple, weights: dict | None = None, **fields: Any) -> str:
         name = f"{self.place if self.path[-1] else op}_{len(self.layers)}".replace(".", "_")
         names = tuple(map(self.name_of, inputs))
-        self.layers[name] = Layer(name, op, names, self.result.shape[1], **fields)
+        self.layers[name] = layer = Layer(name, op, names, self.result.shape[1], **fields)
+        is_map = "kernel" in fields and self.result.ndim == 4
+        if is_map and layer.side(inputs[0].shape[2]) != self.result.shape[2]:
+            raise _Unsupported("a window that rounds up, dilates or pads unevenly is not supported")
         self.weights[name] = {k: v for k, v in (weights or {}).items() if v is not None}
         self.shapes[name] = self.result.shape
         return name
+
+    def on_hardtanh(self, x: Tensor, min_val: float = -1, max_val: float = 1, **_: Any) -> str:
+        if (min_val, max_val) != (0, 6):
+            raise _Unsupported("hardtanh is only supported as ReLU6")
+        return self.record("identity", (x,), activation="relu6")
+
+    def on_leaky_relu(self, x: Tensor, negative_slope: float = 0.01, **_: Any) -> str:
+        if negative_slope != 0.01:
+            raise _Unsupported(f"a leaky ReLU's slope must be 0.01, not {negative_slope}")
+        return self.record("identity", (x,), activation="leaky_relu")
 
     def on_conv2d(  # type: ignore[no-untyped-def]
         self, x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1
@@ -178,22 +192,23 @@ class _Recorder(TorchFunctionMode):
     def pool(  # type: ignore[no-untyped-def]
         self, op, x, kernel_size, stride=None, padding=0, *_, **__
     ) -> str:
-        name = self.record(
+        return self.record(
             op,
             (x,),
             kernel=_square(kernel_size, "kernel"),
             stride=_square(stride or kernel_size, "stride"),
             padding=_square(padding, "padding"),
         )
-        if self.layers[name].side(x.shape[2]) != self.result.shape[2]:
-            raise _Unsupported("pooling that rounds up or dilates is not supported")
-        return name
 
     def on_max_pool2d(self, *args: Any, **kwargs: Any) -> str:
         return self.pool("max", *args, **kwargs)
 
-    def on_avg_pool2d(self, *args: Any, **kwargs: Any) -> str:
-        return self.pool("avg", *args, **kwargs)
+    def on_avg_pool2d(  # type: ignore[no-untyped-def]
+        self, x, kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True, *_
+    ) -> str:
+        if _square(padding, "padding") and not count_include_pad:
+            raise _Unsupported("average pooling that leaves out its padding is not supported")
+        return self.pool("avg", x, kernel_size, stride, padding)
 
     def fused(self, output: Tensor) -> list[Layer]:
         """The layers that `output` needs, with norms and activations joined to what they follow."""

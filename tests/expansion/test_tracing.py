@@ -86,6 +86,11 @@ def between(layer):
         (nn.Conv2d(8, 8, (1, 3)), "not square"),
         (nn.MaxPool2d(4, ceil_mode=True), "rounds up"),
         (nn.AdaptiveAvgPool2d(3), "global"),
+        (nn.Conv2d(8, 8, 4, padding="same"), "pads unevenly"),
+        (nn.AvgPool2d(3, 1, 1, count_include_pad=False), "leaves out its padding"),
+        (nn.LeakyReLU(0.1), "slope"),
+        (nn.Hardtanh(), "ReLU6"),
+        (nn.BatchNorm1d(8), "expected 2D or 3D"),
     ],
 )
 def test_a_refusal_names_the_layer_and_the_cause(layer, cause):
@@ -95,8 +100,16 @@ def test_a_refusal_names_the_layer_and_the_cause(layer, cause):
 
 def test_a_network_that_would_silently_change_is_refused():
     torch.manual_seed(0)
-    with pytest.raises(UserError, match="cannot be a source"):
-        trace(between(nn.Sequential(nn.Conv2d(8, 8, 1), nn.LeakyReLU(0.5))), "m", SIZE, MEAN, STD)
+    with pytest.raises(UserError, match="changes its values"):
+        trace(between(nn.Softmax(1)), "mine", SIZE, MEAN, STD)
+
+
+def test_a_network_that_returns_more_than_logits_is_refused():
+    module = between(nn.LeakyReLU())
+    trace(module, "mine", SIZE, MEAN, STD)
+    module.register_forward_hook(lambda _, __, logits: {"logits": logits})
+    with pytest.raises(UserError, match="must return logits, not a dict"):
+        trace(module, "mine", SIZE, MEAN, STD)
 
 
 def test_a_dense_layer_over_a_map_fixes_the_input_size():

@@ -42,6 +42,7 @@ from datamodules.images import Images
 from .resumable import kept
 
 OLD = 9
+"""The number of old classes, and so the new one's label."""
 PAPER = "paper/cifar_stl"
 NAS_T = "paper/nas_t"
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import msgspec
-
 from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
 from cenas_pl.pipeline import run_pipeline
+from cenas_pl.running.folder import identity
 from cenas_pl.systems.backprop_neat import BackpropNeat
 from datamodules.points import TOYS
+from evolution import journal
 from evolution.genomes.backprop_neat import Topology
 from evolution.space import Candidate
 
@@ -34,9 +34,8 @@ def evolved(config: Config) -> dict[str, Any]:
 
 def batching(config: Config) -> dict[str, float]:
     """Seconds to train and score the last generation of a finished run."""
-    lines = Path(str(config.out), "journal.jsonl").read_text().splitlines()
-    genomes = [json.loads(line)["genome"] for line in lines[-config.search.population :]]
-    candidates = [Candidate(msgspec.convert(genome, Topology)) for genome in genomes]
+    records = list(journal.read(Path(str(config.out), "journal.jsonl"), Topology))
+    candidates = [Candidate(record.genome) for record in records[-config.search.population :]]
     space, clock = BackpropNeat(config).space(), clock_for(config)
     space.evaluate(candidates[:1])
     start = clock()
@@ -54,16 +53,16 @@ def main() -> None:
     given, options = parser.parse_known_args()
 
     def run(task: str, seed: int) -> tuple[Config, dict[str, Any]]:
-        out = given.results / f"{task}-{seed}"
-        keys = [f"--target.data={task}", f"--seed={seed}", f"--out={out}", "--wandb.mode=disabled"]
+        keys = [f"--target.data={task}", f"--seed={seed}", "--wandb.mode=disabled"]
         config = parse_config(["--config=backprop_neat", *keys, *options])
-        return config, kept(out.with_suffix(".json"), partial(evolved, config))
+        config.out = str(given.results / f"{task}-{seed}-{identity(config)}")
+        return config, kept(Path(f"{config.out}.json"), partial(evolved, config))
 
     figures = {}
     for arm in given.arms:
         if arm == "batching":
             config, _ = run("spirals", given.seeds[0])
-            figures[arm] = kept(given.results / "batching.json", partial(batching, config))
+            figures[arm] = kept(Path(f"{config.out}-batching.json"), partial(batching, config))
         else:
             runs = [run(arm, seed)[1] for seed in given.seeds]
             figures[arm] = {key: median(r[key] for r in runs) for key in runs[0]} | {"runs": runs}

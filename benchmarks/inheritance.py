@@ -8,7 +8,6 @@ import math
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from functools import partial
 from itertools import product
 from random import Random
@@ -17,8 +16,8 @@ from typing import Any
 
 from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
-from cenas_pl.files import digest
 from cenas_pl.pipeline import open_system
+from cenas_pl.running.folder import identity
 from evolution.engine import search
 from evolution.space import Candidate, Evaluation
 
@@ -94,8 +93,7 @@ def main() -> None:
         own = [f"--seed={seed}", *(option.format(system=system) for option in ARMS[arm])]
         data = [f"--data_dir={given.data_dir}", "--target.data=usps"]
         config = parse_config([f"--config={system}", *data, *UNLIMITED, *options, *own])
-        keys = {key: asdict(config)[key] for key in ("target", "search", "finetune", system)}
-        path = given.results / f"{system}-{arm}-{seed}-{digest(keys, given.seconds)}.json"
+        path = given.results / f"{system}-{arm}-{seed}-{given.seconds:g}s-{identity(config)}.json"
         found = kept(path, partial(trace, config, given.seconds))
         traces[system].setdefault(arm, []).append(found)
         print(f"{system} {arm} {seed}: {best(found):.4f} in {len(found)}", file=sys.stderr)

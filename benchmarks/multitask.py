@@ -7,7 +7,7 @@ The tasks are the first 20 training images of each class of MNIST, USPS, CIFAR-1
 
 import json
 import sys
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from statistics import fmean
@@ -17,7 +17,7 @@ import torch
 
 from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
-from cenas_pl.files import digest
+from cenas_pl.running.folder import identity
 from cenas_pl.systems.multitask import Multitask
 from cenas_pl.training import fit
 from evolution.engine import search
@@ -69,8 +69,7 @@ def main() -> None:
     for seed, arm in product(given.seeds, given.arms):
         own = [f"--data_dir={given.data_dir}", f"--seed={seed}"]
         config = parse_config(["--config=multitask", *TASKS, *options, *own])
-        keys = {key: asdict(config)[key] for key in ("target", "search", "finetune", "multitask")}
-        path = given.results / f"{arm}-{seed}-{digest(keys)}.json"
+        path = given.results / f"{arm}-{seed}-{identity(config)}.json"
         runs.setdefault(arm, []).append(kept(path, partial(measure, config, arm)))
         print(f"{arm} {seed}: {runs[arm][-1]['test_accuracy']:.4f}", file=sys.stderr)
     print(json.dumps({arm: summary(each) for arm, each in runs.items()}))

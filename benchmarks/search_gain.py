@@ -19,6 +19,7 @@ from typing import Any
 
 import torch
 
+from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
 from cenas_pl.expansion.builtin import convnet
 from cenas_pl.expansion.solved import SolvedSpace
@@ -26,6 +27,7 @@ from cenas_pl.networks.base import Network
 from cenas_pl.networks.graph import GraphNetwork
 from cenas_pl.pipeline import evolve, open_system
 from cenas_pl.running.finetune import finetune
+from cenas_pl.running.folder import identity
 from cenas_pl.running.run import Run
 from cenas_pl.running.sitting import started
 from cenas_pl.systems.base import Finalist
@@ -40,8 +42,8 @@ HAND_MADE = 32, 56, 88
 
 
 class Task:
-    def __init__(self, options: list[str], scratch: Path) -> None:
-        self.config, self.scratch = parse_config([*options, "--wandb.mode=disabled"]), scratch
+    def __init__(self, config: Config, scratch: Path) -> None:
+        self.config, self.scratch = config, scratch
         system = open_system(self.config)
         assert isinstance(system, Cenas)
         self.system = system
@@ -89,20 +91,20 @@ def main() -> None:
     parser = arguments(__doc__, "search_gain", ARMS)
     parser.add_argument("--tasks", nargs="+", default=["cifar_stl", "stl_cifar"])
     options, overrides = parser.parse_known_args()
+    keys = [f"--data_dir={options.data_dir}", *overrides, "--wandb.mode=disabled"]
+    configs = {name: parse_config([f"--config={name}", *keys]) for name in options.tasks}
     rows: dict[str, list[dict[str, Any]]] = {}
     with tempfile.TemporaryDirectory() as scratch:
 
         @cache
         def task(name: str) -> Task:
-            return Task(
-                ["--config", name, "--data_dir", options.data_dir, *overrides], Path(scratch)
-            )
+            return Task(configs[name], Path(scratch))
 
         def measure(name: str, arm: str, seed: int) -> dict[str, Any]:
             return task(name).measure(arm, seed)
 
         for name, seed, arm in product(options.tasks, options.seeds, options.arms):
-            path = options.results / f"{name}-{arm}-{seed}.json"
+            path = options.results / f"{name}-{arm}-{seed}-{identity(configs[name])}.json"
             rows.setdefault(f"{name} {arm}", []).append(
                 kept(path, partial(measure, name, arm, seed))
             )

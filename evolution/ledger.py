@@ -63,7 +63,7 @@ class Ledger:
         """Their records in order, as far as the limits allow."""
         room = None if self.limit is None else self.limit - self.count
         jobs = [
-            (each, self._ask(id, each, generation, cutoff))
+            (each, self._request(id, each, generation, cutoff))
             for id, each in enumerate(individuals[:room], self.count)
         ]
         while jobs and self.journal and self.journal.replaying:
@@ -83,7 +83,9 @@ class Ledger:
         row = self._cache.execute("SELECT line FROM seen WHERE key = ?", [individual.key])
         return next(row, [None])[0]
 
-    def _ask(self, id: int, each: Individual, generation: int, cutoff: float | None) -> Line[Any]:
+    def _request(
+        self, id: int, each: Individual, generation: int, cutoff: float | None
+    ) -> Line[Any]:
         genome, parents = msgspec.Raw(encode(each.genome)), tuple(p.id for p in each.parents)
         return Line(id, genome, parents, each.operator, derive(self.seed, id), generation, cutoff)
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from random import Random
 from typing import Any
 
-MEMORY = 0.95
+DECAY = 0.95
 """What is left of an operator's past results after each new one."""
-FLOOR = 0.25
+FIXED_SHARE = 0.25
 """The share of draws that keeps to the configured rates, so that no operator dies out."""
 
 
@@ -33,9 +33,11 @@ class Operators:
         """Note whether a child of this operator beat its parents."""
         if not self.adaptive or name not in self._table:
             return
-        self._wins[name] = MEMORY * self._wins[name] + success
-        self._tries[name] = MEMORY * self._tries[name] + 1
-        odds = {each: (self._wins[each] + 0.5) / (self._tries[each] + 2) for each in self._table}
-        mean = sum(odds.values()) / len(odds)
+        self._wins[name] = DECAY * self._wins[name] + success
+        self._tries[name] = DECAY * self._tries[name] + 1
+        success_rates = {
+            each: (self._wins[each] + 0.5) / (self._tries[each] + 2) for each in self._table
+        }
+        mean = sum(success_rates.values()) / len(success_rates)
         for each, (_, rate) in self._table.items():
-            self.rates[each] = rate * (FLOOR + (1 - FLOOR) * odds[each] / mean)
+            self.rates[each] = rate * (FIXED_SHARE + (1 - FIXED_SHARE) * success_rates[each] / mean)

@@ -18,7 +18,7 @@ from .space import SearchError, Space
 
 # These treat the two rates as shares of the offspring, not as independent chances.
 SHARING_RATES = (deap_algorithms.eaMuPlusLambda, deap_algorithms.eaMuCommaLambda)
-KEYS = {
+SETTING_NAMES = {
     "mu": "population",
     "lambda_": "offspring",
     "ngen": "generations",
@@ -26,6 +26,7 @@ KEYS = {
     "mutpb": "mutation_rate",
     "batch": "batch",
 }
+"""From an algorithm's parameters, as DEAP names them."""
 
 
 class Plan:
@@ -40,7 +41,7 @@ class Plan:
     ) -> None:
         self.settings = settings
         self.algorithm = _algorithm(settings.algorithm)
-        self.offspring = settings.offspring or self.algorithm.brood * settings.population
+        self.offspring = settings.offspring or self.algorithm.offspring_factor * settings.population
         self.mutations = self._operators("mutations", space)
         self.crossovers = self._operators("crossovers", space)
         built = isinstance(space, Space)
@@ -116,8 +117,10 @@ class Plan:
         arguments = {name: offered[name] for name in offered if name in signature.parameters}
         if arguments.get("cxpb") and settings.population < 2:
             raise SearchError("Crossover needs a search.population of at least 2.")
-        for name in settings.options.keys() & KEYS:
-            raise SearchError(f"Set search.{KEYS[name]} in place of search.options.{name}.")
+        for name in settings.options.keys() & SETTING_NAMES:
+            raise SearchError(
+                f"Set search.{SETTING_NAMES[name]} in place of search.options.{name}."
+            )
         options = _meant_for(run, settings.options, (row.run for row in ALGORITHMS.values()))
         arguments |= {name: _checked(run, name, value) for name, value in options.items()}
         try:

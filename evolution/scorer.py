@@ -49,7 +49,7 @@ class Scorer:
         self.total = 0
         self.cut_short: list[Individual] = []
         """What was scored of a batch that a limit ended."""
-        self._stale = 0
+        self._repeats = 0
         self._sums: defaultdict[str, float] = defaultdict(float)
         self._counts: Counter[str] = Counter()
 
@@ -65,7 +65,7 @@ class Scorer:
         self, batch: Sequence[Individual], rivals: Sequence[Individual]
     ) -> list[tuple[str, bool]]:
         """Score in place. Return each new child's operator, and whether it beat its parents."""
-        if self._stale >= PATIENCE or self.ledger.count == self.ledger.limit:
+        if self._repeats >= PATIENCE or self.ledger.count == self.ledger.limit:
             raise Finished
         cutoff = self._cutoff(rivals)
         new = self._still_unscored(batch)
@@ -79,7 +79,7 @@ class Scorer:
             if parents:
                 results.append((record.operator, individual.fitness.wvalues > max(parents)))
             done += 1
-        self._stale = 0 if new else self._stale + max(len(batch), 1)
+        self._repeats = 0 if new else self._repeats + max(len(batch), 1)
         if done and self.report:
             self.report(self._progress(replayed))
         if done < len(new):

@@ -12,12 +12,11 @@ EPSILON = 1e-5
 
 
 class _Chain(list[Layer]):
-    """Layers that each read the one before, and perhaps a shortcut."""
+    """Layers that each read the one before."""
 
-    def then(self, op: Op, width: int = 0, shortcut: Layer | None = None, **fields: Any) -> Layer:
-        inputs = (self[-1].name if self else INPUT, *([shortcut.name] if shortcut else []))
+    def then(self, op: Op, width: int = 0, **fields: Any) -> None:
+        inputs = (self[-1].name if self else INPUT,)
         self.append(Layer(f"{op}{len(self)}", op, inputs, width or self[-1].width, **fields))
-        return self[-1]
 
 
 def cifarnet(classes: int, size: int) -> Graph:

@@ -34,7 +34,7 @@ class Calculator:
     def __init__(
         self, network: GraphNetwork, batches: Callable[[int], Tensor], memory: int
     ) -> None:
-        self.network, self.batches, self.room = network, batches, memory
+        self.network, self.batches, self.free_bytes = network, batches, memory
         graph = network.architecture
         self.layers = (*graph.layers, Layer("head", "conv", (), graph.classes, bias=True))
         self.tables: OrderedDict[_Key, _Table] = OrderedDict()
@@ -60,14 +60,14 @@ class Calculator:
             table = _Table(missing, values)
         assert table
         self.tables[key] = table
-        self.room -= table.values.nbytes
-        while self.room < 0:
+        self.free_bytes -= table.values.nbytes
+        while self.free_bytes < 0:
             self._take(next(iter(self.tables)))
         return table
 
     def _take(self, key: _Key) -> _Table | None:
         table = self.tables.pop(key, None)
-        self.room += table.values.nbytes if table else 0
+        self.free_bytes += table.values.nbytes if table else 0
         return table
 
     def _compute(self, at: int, x: Tensor, channels: Channels) -> Tensor:
@@ -80,10 +80,8 @@ class Calculator:
         layer, count = self.layers[at], len(channels)
         if not isinstance(first := channels[0], Pooled):
             return layer.activate(layer.apply([x], *self.filters(at, channels))[:, :count])
-        pool, parts = (
-            self.layers[first.at],
-            tuple(c.channel for c in channels if isinstance(c, Pooled)),
-        )
+        pool = self.layers[first.at]
+        parts = tuple(each.channel for each in channels if isinstance(each, Pooled))
         if pool.op == "max" and all(isinstance(part, Filtered) for part in parts):
             # A ReLU gives the same after the pool, where there is less to do.
             x = layer.apply([x], *self.filters(at, parts))

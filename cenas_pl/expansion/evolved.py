@@ -23,13 +23,13 @@ GPU_BATCH_FACTOR = 3
 
 class EvolvedSpace(PaperSpace):
     def evaluate(self, candidates: Sequence[Candidate[Genome]]) -> list[Evaluation]:
-        scorer = Scorer(nn.Identity(), lambda _: self.race(candidates), lambda _: range(1))
+        scorer = Scorer(nn.Identity(), lambda _: self._race(candidates), lambda _: range(1))
         [scores] = scorer.run(self.config.trainer)
         pairs = zip(candidates, scores, strict=True)
         return [Evaluation(self.fitter.with_costs(c.genome, metrics)) for c, metrics in pairs]
 
     @torch.no_grad()
-    def race(self, candidates: Sequence[Candidate[Genome]]) -> list[Metrics]:
+    def _race(self, candidates: Sequence[Candidate[Genome]]) -> list[Metrics]:
         """All see each batch in turn. One drops out when its mistakes put it below its cutoff."""
         forwards = [self.forward(candidate.genome) for candidate in candidates]
         support = self.probe.labels.bincount().double()

@@ -54,7 +54,7 @@ class Formula:
     sums: Sums
 
 
-_shared = lru_cache(maxsize=4096)(Formula)
+_interned = lru_cache(maxsize=4096)(Formula)
 """Equal formulas are one object, which compares at once."""
 
 
@@ -82,7 +82,7 @@ def logits_of(anatomy: Anatomy, genome: Genome) -> Formula:
         width = layers[reader - 1].width
         shares = copy_shares(tuple(slots), width, torch.device("cpu")).sum(1).tolist()
         entries = zip((slot % width for slot in slots), shares, channels, strict=True)
-        return _shared(range(latest, reader), reads, width, merged(entries))
+        return _interned(range(latest, reader), reads, width, merged(entries))
 
     for at, layer in enumerate(layers):
         if layer.op != "conv":
@@ -101,7 +101,7 @@ def logits_of(anatomy: Anatomy, genome: Genome) -> Formula:
     rows = _each(genome.head, skeleton.classes)
     sums = frozenset((row.position, 1.0, Filtered(0, row.terms)) for row in rows)
     head = len(layers)
-    return _shared(range(head, head + 1), input_of(head), len(rows), sums)
+    return _interned(range(head, head + 1), input_of(head), len(rows), sums)
 
 
 def _each(filters: Filters, available: int) -> list[Filter]:

@@ -38,9 +38,9 @@ class NasSpace(PaperSpace):
         self.transfers = config.expansion.alphas == "inherited"
 
     def network(self, genome: Genome, weights: bytes | None = None) -> GraphNetwork:
-        return self.born(genome, [weights] if weights else [])
+        return self._child_of(genome, [weights] if weights else [])
 
-    def born(self, genome: Genome, parents: Sequence[bytes]) -> GraphNetwork:
+    def _child_of(self, genome: Genome, parents: Sequence[bytes]) -> GraphNetwork:
         """What the parents lack is the source's, or is random where nothing is transferred."""
         if self.transfers:
             network = super().network(genome).cpu()
@@ -55,21 +55,21 @@ class NasSpace(PaperSpace):
         trainer = one_device(self.config.trainer)
         count, evaluations = side_by_side(trainer), []
         for start in range(0, len(candidates), count):
-            group = [(c.genome, Task.resumed(self.job(c))) for c in candidates[start:][:count]]
+            group = [(c.genome, Task.resumed(self._job(c))) for c in candidates[start:][:count]]
             if pending := [task for _, task in group if task.pending]:
                 fit_together(pending, trainer)
-            evaluations += [self.judged(genome, task.job.network) for genome, task in group]
+            evaluations += [self._scored(genome, task.job.network) for genome, task in group]
         return evaluations
 
-    def job(self, candidate: Candidate[Genome]) -> Job:
+    def _job(self, candidate: Candidate[Genome]) -> Job:
         genome, epochs = candidate.genome, self.config.expansion.candidate_epochs
         recipe = replace(self.config.finetune, epochs=epochs, min_steps=0)
         torch.manual_seed(candidate.seed)
-        network = self.born(genome, candidate.inherited if self.transfers else ())
+        network = self._child_of(genome, candidate.inherited if self.transfers else ())
         images = Augmented(self.images.resized(genome.size), recipe)
         return Job(network, images, recipe, candidate.seed)
 
-    def judged(self, genome: Genome, network: nn.Module) -> Evaluation:
+    def _scored(self, genome: Genome, network: nn.Module) -> Evaluation:
         assert isinstance(network, GraphNetwork)
         images = self.images.resized(genome.size)
         fitness = accuracies(*infer(network, images, self.config.trainer))[1]

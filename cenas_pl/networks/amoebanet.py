@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from evolution.genomes.amoebanet import Cell, Cells, outputs
 
 from .base import Box, ImageNetwork
-from .inheritance import Parts, reading
+from .inheritance import Parts, with_parts
 
 SEPARABLE = {"sep3": (3, 1), "sep5": (5, 1), "sep7": (7, 1), "dil3": (3, 2)}
 """Kernel and dilation."""
@@ -50,11 +50,12 @@ class AmoebaNet(ImageNetwork):
         newer, reduced = older, False
         for stack in range(3):
             for place in range(0 if stack else 1, architecture.repeats + 1):
-                genes = genome.normal if place else genome.reduction
-                cell = CellModule(genes, older, newer, width << stack, not place, reduced)
+                reduces = place == 0
+                genes = genome.reduction if reduces else genome.normal
+                cell = CellModule(genes, older, newer, width << stack, reduces, reduced)
                 self.cells[f"{stack}-{place}"] = cell
-                older, newer, reduced = newer, cell.yields, not place
-        self.head = reading(newer, nn.Linear(sum(newer.values()), architecture.classes))
+                older, newer, reduced = newer, cell.output_parts, reduces
+        self.head = with_parts(newer, nn.Linear(sum(newer.values()), architecture.classes))
 
     def features(self, images: Tensor) -> Tensor:
         older = newer = self.stem(images - 0.5)
@@ -71,6 +72,8 @@ class AmoebaNet(ImageNetwork):
 
 
 class CellModule(nn.Module):
+    """`reduced` says that the cell before it halved the map, so `older` is twice the size."""
+
     def __init__(
         self, genes: Cell, older: Parts, newer: Parts, width: int, reduces: bool, reduced: bool
     ) -> None:
@@ -79,7 +82,7 @@ class CellModule(nn.Module):
         self.newer = _squeeze(newer, width)
         self.sources = [state for state, _ in genes]
         self.outputs = outputs(genes)
-        self.yields = {str(state): width for state in self.outputs}
+        self.output_parts = {str(state): width for state in self.outputs}
 
         def build(state: int, op: str) -> nn.Module:
             return _op(op, width, stride=2 if reduces and state < 2 else 1)
@@ -118,7 +121,7 @@ class PaddedAverage(nn.AvgPool2d):
 
 
 def _pointwise(parts: Parts, width: int) -> nn.Conv2d:
-    return reading(parts, nn.Conv2d(sum(parts.values()), width, 1, bias=False))
+    return with_parts(parts, nn.Conv2d(sum(parts.values()), width, 1, bias=False))
 
 
 def _squeeze(parts: Parts, width: int) -> nn.Module:

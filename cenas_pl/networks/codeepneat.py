@@ -10,7 +10,7 @@ from evolution.genomes.codeepneat import Assembly, Layer, flatten
 from evolution.genomes.neat import OUTPUT, Graph
 
 from .base import Box, ImageNetwork
-from .inheritance import Parts, reading
+from .inheritance import Parts, with_parts
 
 ACTIVATIONS = {"relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "elu": nn.ELU, "silu": nn.SiLU}
 SMALLEST_MAP = 2
@@ -42,7 +42,7 @@ class CoDeepNet(ImageNetwork):
             channels[name] = layer.units * architecture.width
             self.layers[name] = _layer(layer, {s: channels[s] for s in reads}, channels[name], pool)
         parts = {source: channels[source] for source in self.last}
-        self.head = reading(parts, nn.Linear(sum(parts.values()), architecture.classes))
+        self.head = with_parts(parts, nn.Linear(sum(parts.values()), architecture.classes))
 
     def features(self, images: Tensor) -> Tensor:
         maps = {"image": images - 0.5}
@@ -74,7 +74,7 @@ def _layer(layer: Layer, parts: Parts, channels: int, pool: bool) -> nn.Module:
         sum(parts.values()), channels, layer.kernel, padding=layer.kernel // 2, bias=not layer.norm
     )
     return nn.Sequential(
-        reading(parts, conv),
+        with_parts(parts, conv),
         nn.BatchNorm2d(channels) if layer.norm else nn.Identity(),
         nn.MaxPool2d(2) if pool else nn.Identity(),
         ACTIVATIONS[layer.activation](),

@@ -13,6 +13,7 @@ from .base import ImageNetwork, as_floats
 from .graph import Graph, GraphNetwork
 
 TAPPED_WIDTH = 600
+"""The most channels of earlier layers that an added class reads."""
 
 
 @dataclass(frozen=True)

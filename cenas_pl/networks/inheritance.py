@@ -13,7 +13,7 @@ Parts = Mapping[str, int]
 """The names and channel counts of the maps in a concatenation."""
 
 
-def reading(parts: Parts, layer: Layer) -> Layer:
+def with_parts(parts: Parts, layer: Layer) -> Layer:
     """Mark the layer's input as a concatenation, whose parts are inherited one by one."""
     vars(layer)["parts"] = parts
     return layer

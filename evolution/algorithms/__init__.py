@@ -32,7 +32,7 @@ class Algorithm:
     crossover_rate: float = 0.3
     mutation_rate: float = 0.7
     adaptive: bool = False
-    brood: int = 1
+    offspring_factor: int = 1
     """The default offspring, in populations."""
 
 
@@ -56,6 +56,9 @@ ALGORITHMS = {
     "eaSimple": Algorithm(eaSimple, choice=lambda mu, _: (mu, mu), crossover_rate=0.5),
     "eaMuPlusLambda": Algorithm(eaMuPlusLambda, selector="selBest", choice=_survivors),
     "eaMuCommaLambda": Algorithm(
-        eaMuCommaLambda, selector="selBest", choice=lambda mu, lambda_: (lambda_, mu), brood=2
+        eaMuCommaLambda,
+        selector="selBest",
+        choice=lambda mu, lambda_: (lambda_, mu),
+        offspring_factor=2,
     ),
 }

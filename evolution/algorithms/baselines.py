@@ -4,9 +4,13 @@ from ..individual import Individual, ranked
 from ..toolbox import Toolbox
 
 
-def starting_points(population: list[Individual]) -> list[Individual]:
-    """The space's own seeds among the first population."""
+def seeds_among(population: list[Individual]) -> list[Individual]:
     return [each for each in population if each.operator == "seed"]
+
+
+def ranked_seeds(population: list[Individual], toolbox: Toolbox) -> list[Individual]:
+    """Where a single line of descent starts: the space's seeds, or else one sample, scored."""
+    return ranked(toolbox.score(seeds_among(population) or population[:1]))
 
 
 def random_search(population: list[Individual], toolbox: Toolbox, mu: int, lambda_: int) -> None:
@@ -19,7 +23,7 @@ def random_search(population: list[Individual], toolbox: Toolbox, mu: int, lambd
 
 def random_walk(population: list[Individual], toolbox: Toolbox, mu: int, lambda_: int) -> None:
     """A chain of mutations from the best seed, blind to fitness. The population is its best."""
-    population[:] = ranked(toolbox.score(starting_points(population) or population[:1]))[:mu]
+    population[:] = ranked_seeds(population, toolbox)[:mu]
     current = population[0]
     for _ in toolbox.batches(lambda_, 1):
         (current,) = toolbox.score([toolbox.mutant(current)])
@@ -28,7 +32,7 @@ def random_walk(population: list[Individual], toolbox: Toolbox, mu: int, lambda_
 
 def greedy(population: list[Individual], toolbox: Toolbox, mu: int, lambda_: int) -> None:
     """Move to the best of some mutants unless it is worse. The population is the latest stops."""
-    population[:] = ranked(toolbox.score(starting_points(population) or population[:1]))[:1]
+    population[:] = ranked_seeds(population, toolbox)[:1]
     for _ in toolbox.generations():
         current = population[0]
         neighbours = [toolbox.mutant(current) for _ in range(lambda_)]

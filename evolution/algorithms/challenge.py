@@ -2,12 +2,12 @@
 
 from ..individual import Individual, ranked
 from ..toolbox import Toolbox
-from .baselines import starting_points
+from .baselines import ranked_seeds
 
 
 def challenge(population: list[Individual], toolbox: Toolbox, lambda_: int) -> None:
     """The champion trains on beside its challengers, so that extra training alone never wins."""
-    population[:] = ranked(toolbox.score(starting_points(population) or population[:1]))[:1]
+    population[:] = ranked_seeds(population, toolbox)[:1]
     for _ in toolbox.generations():
         champion = population[0]
         defender = toolbox.individual(champion.genome, [champion], "defend")

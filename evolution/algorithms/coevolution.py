@@ -5,22 +5,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from random import Random
 from statistics import fmean
-from typing import Annotated, Any, Generic, TypeVar
-
-from msgspec import Meta
+from typing import Generic, TypeVar
 
 from ..genomes import codeepneat, neat
 from ..genomes.codeepneat import Assembly, Blueprint, Module
 from ..individual import PENALTY, Individual, ranked
 from ..toolbox import Toolbox
 from . import speciation
+from .options import Count
 
 T = TypeVar("T")
-Count = Annotated[int, Meta(ge=1)]
 
-ELITES = 0.1
-BREEDERS = 0.2
+ELITE_SHARE = 0.1
+BREEDER_SHARE = 0.2
 FIRST_THRESHOLD = 0.45
+"""The distance within which modules are of one species. It then adapts."""
 
 
 @dataclass(eq=False)
@@ -61,14 +60,17 @@ def coevolution(
     groups: dict[int, list[Part[Module]]] = {}
     generations = toolbox.generations()
 
-    def offspring(parts: list[Part[T]], size: int, cross: Any, table: Any, *more: Any) -> Any:
-        def vary(fitter: T, other: T) -> T:
-            child = cross(fitter, other, rng) if rng.random() < cxpb else fitter
-            if rng.random() >= mutpb:
-                return child
-            return rng.choices(*zip(*table.values(), strict=True))[0](child, *more, rng)
+    def vary_module(fitter: Module, other: Module) -> Module:
+        child = neat.crossover(fitter, other, rng) if rng.random() < cxpb else fitter
+        if rng.random() >= mutpb:
+            return child
+        return _draw(codeepneat.MODULE_MUTATIONS, rng)(child, rng)
 
-        return breed(parts, size, vary, rng)
+    def vary_blueprint(fitter: Blueprint, other: Blueprint) -> Blueprint:
+        child = codeepneat.cross_blueprints(fitter, other, rng) if rng.random() < cxpb else fitter
+        if rng.random() >= mutpb:
+            return child
+        return _draw(codeepneat.BLUEPRINT_MUTATIONS, rng)(child, list(groups), rng)
 
     while True:
         champions = {n: max(group, key=lambda p: p.fitness) for n, group in groups.items()}
@@ -85,10 +87,9 @@ def coevolution(
         pool = [
             child
             for group, size in zip(groups.values(), sizes, strict=True)
-            for child in offspring(group, size, neat.crossover, codeepneat.MODULE_MUTATIONS)
+            for child in breed(group, size, vary_module, rng)
         ]
-        cross, table = codeepneat.cross_blueprints, codeepneat.BLUEPRINT_MUTATIONS
-        plans, count = offspring(plans, blueprints, cross, table, list(groups)), lambda_
+        plans, count = breed(plans, blueprints, vary_blueprint, rng), lambda_
 
 
 def build(
@@ -112,8 +113,8 @@ def breed(
 ) -> list[Part[T]]:
     """The elites as they are, and children of the best."""
     order = sorted(parts, key=lambda part: -part.fitness)
-    children = [part.heir(part.genome) for part in order[: math.ceil(ELITES * size)]]
-    breeders = range(min(len(order), max(2, math.ceil(BREEDERS * len(order)))))
+    children = [part.heir(part.genome) for part in order[: math.ceil(ELITE_SHARE * size)]]
+    breeders = range(min(len(order), max(2, math.ceil(BREEDER_SHARE * len(order)))))
     while len(children) < size:
         fitter, other = (order[i] for i in sorted(rng.choices(breeders, k=2)))
         children.append(fitter.heir(vary(fitter.genome, other.genome)))
@@ -125,6 +126,11 @@ def repointed(blueprint: Blueprint, living: Sequence[int], rng: Random) -> Bluep
     orphans = [node for node in blueprint.graph.nodes if node.payload not in living]
     nodes = [replace(node, payload=rng.choice(living)) for node in orphans]
     return replace(blueprint, graph=blueprint.graph.with_genes(nodes))
+
+
+def _draw(mutations: Mapping[str, tuple[T, float]], rng: Random) -> T:
+    functions, rates = zip(*mutations.values(), strict=True)
+    return rng.choices(functions, rates)[0]
 
 
 def _distance(a: Part[Module], b: Part[Module]) -> float:

@@ -4,14 +4,14 @@ from deap import tools
 
 from ..individual import Individual, ranked
 from ..toolbox import Toolbox
-from .baselines import starting_points
+from .baselines import seeds_among
 
 
 def paper(
     population: list[Individual], toolbox: Toolbox, mu: int, lambda_: int, cxpb: float, mutpb: float
 ) -> None:
     """Algorithm 1 of the CENAS paper: cross over, mutate, score, and reduce to the best."""
-    seeds = toolbox.score(starting_points(population) or population[:])
+    seeds = toolbox.score(seeds_among(population) or population[:])
     population[:] = seeds
     mutants = [toolbox.mutant(toolbox.rng.choice(seeds)) for _ in range(mu - len(seeds))]
     population[:] = ranked(seeds + toolbox.score(mutants))[:mu]

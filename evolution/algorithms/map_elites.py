@@ -1,14 +1,13 @@
 """MAP-Elites (Mouret and Clune, 2015): the best genome of each kind, on a grid of metrics."""
 
 import math
-from typing import Annotated
 
 import numpy as np
-from msgspec import Meta
 
 from ..individual import Individual, ranked
 from ..space import SearchError
 from ..toolbox import Toolbox
+from .options import Count
 
 COSTS = ("macs", "params")
 
@@ -21,7 +20,7 @@ def map_elites(
     cxpb: float,
     mutpb: float,
     axes: list[str] | None = None,
-    bins: Annotated[int, Meta(ge=1)] | None = None,
+    bins: Count | None = None,
 ) -> None:
     """The population is the elites. Their grid spans the values seen, and stretches with them.
 

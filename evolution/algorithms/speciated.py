@@ -3,16 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated
-
-from msgspec import Meta
 
 from ..individual import Individual, ranked
 from ..toolbox import TRIES, Toolbox
+from .options import Count, NonNegative, Share
 from .speciation import by_medoids, by_threshold, mean_ranks, quotas
-
-Count = Annotated[int, Meta(ge=1)]
-Share = Annotated[float, Meta(ge=0, le=1)]
 
 ELITES = 5
 
@@ -59,7 +54,7 @@ def stagnation(
     lambda_: int,
     cxpb: float,
     mutpb: float,
-    threshold: Annotated[float, Meta(ge=0)] = 0.3,
+    threshold: NonNegative = 0.3,
     patience: Count = 4,
     species: Count = 5,
 ) -> None:

@@ -11,6 +11,7 @@ T = TypeVar("T")
 Distance = Callable[[T, T], float]
 
 MEDOID_PASSES = 20
+THRESHOLD_STEP = 1.2
 
 
 def by_threshold(
@@ -18,12 +19,11 @@ def by_threshold(
     distance: Distance[T],
     threshold: float,
     representatives: Mapping[int, T] | None = None,
-    next_id: int = 0,
 ) -> dict[int, list[T]]:
     """Each member joins the nearest species within `threshold`, or founds one.
 
     Species keep the numbers that their `representatives` have, and those that nobody joins are
-    left out. New ones are numbered above these and from `next_id` on.
+    left out. New ones are numbered above these.
     """
     known = dict(representatives or {})
     species: dict[int, list[T]] = {}
@@ -31,15 +31,15 @@ def by_threshold(
         gaps = ((distance(member, other), number) for number, other in known.items())
         gap, number = min(gaps, default=(np.inf, 0))
         if gap > threshold:
-            number = max([next_id, *(taken + 1 for taken in known)])
+            number = max(known, default=-1) + 1
             known[number] = member
         species.setdefault(number, []).append(member)
     return dict(sorted(species.items()))
 
 
-def adapted(threshold: float, species: int, wanted: int, step: float = 1.2) -> float:
+def adapted(threshold: float, species: int, wanted: int) -> float:
     """The next threshold, which moves the number of species towards `wanted`."""
-    return threshold * step ** ((species > wanted) - (species < wanted))
+    return threshold * THRESHOLD_STEP ** ((species > wanted) - (species < wanted))
 
 
 def by_medoids(
@@ -70,11 +70,10 @@ def mean_ranks(fitnesses: Sequence[Sequence[float]]) -> list[float]:
     ]
 
 
-def quotas(shares: Sequence[float], total: int, least: int = 0) -> list[int]:
-    """`total` offspring in proportion to `shares`, after `least` for each if there are enough."""
-    least = min(least, total // len(shares))
-    exact = np.array(shares, dtype=float) if any(shares) else np.ones(len(shares))
-    exact *= (total - least * len(shares)) / exact.sum()
-    counts = exact.astype(int) + least
+def quotas(shares: Sequence[float], total: int) -> list[int]:
+    """`total` offspring in proportion to `shares`, which are above 0."""
+    exact = np.array(shares, dtype=float)
+    exact *= total / exact.sum()
+    counts = exact.astype(int)
     counts[np.argsort(-(exact % 1), kind="stable")[: total - counts.sum()]] += 1
     return counts.tolist()

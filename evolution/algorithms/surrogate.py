@@ -11,7 +11,8 @@ from threadpoolctl import ThreadpoolController
 from ..gaussian_process import GaussianProcess
 from ..individual import Individual
 from ..toolbox import Toolbox
-from .baselines import starting_points
+from .baselines import seeds_among
+from .options import Count, NonNegative
 
 PARENTS = 4
 """Children come from this many of the best, or from the whole front."""
@@ -19,8 +20,6 @@ ROUNDS = 3
 """After the first, a round mutates the most promising children further, unscored."""
 DEPTH = 6
 """The most operators that may lie between a child and its scored parents."""
-
-Count = Annotated[int, Meta(ge=1)]
 
 
 def surrogate(
@@ -33,7 +32,7 @@ def surrogate(
     warmup: Count = 3,
     proposals: Count = 48,
     memory: Annotated[int, Meta(ge=4)] = 160,
-    optimism: Annotated[float, Meta(ge=0)] = 2.0,
+    optimism: NonNegative = 2.0,
 ) -> None:
     """Of many children, evaluate those whose optimistic forecast beats the best by most.
 
@@ -41,7 +40,7 @@ def surrogate(
     children. The model learns from `memory` genomes: the best half and the latest. A forecast is
     its mean plus `optimism` standard deviations.
     """
-    first = population[: max(warmup, batch, len(starting_points(population)))]
+    first = population[: max(warmup, batch, len(seeds_among(population)))]
     first += [toolbox.sample() for _ in range(max(warmup, batch) - len(first))]
     guide = Guide(toolbox, memory, optimism)
     population[:] = guide.learn(toolbox.score(first))[:mu]

@@ -156,7 +156,7 @@ def unshared(a: Graph[P], b: Graph[P]) -> tuple[int, int]:
     return excess, len(ours ^ theirs) - excess
 
 
-def distance(a: Graph[P], b: Graph[P], excess: float = 5, disjoint: float = 3) -> float:
+def distance(a: Graph[P], b: Graph[P]) -> float:
     """Weighted unshared edges over the larger edge count."""
-    counts = unshared(a, b)
-    return (excess * counts[0] + disjoint * counts[1]) / max(len(a.edges), len(b.edges))
+    excess, disjoint = unshared(a, b)
+    return (5 * excess + 3 * disjoint) / max(len(a.edges), len(b.edges))

@@ -74,7 +74,7 @@ def test_quotas_sum_to_the_total_and_keep_the_proportions():
     for total in range(40):
         shares = [rng.random() for _ in range(rng.randint(1, 8))]
         counts = quotas(shares, total)
-        assert sum(counts) == sum(quotas(shares, total, least=2)) == total
+        assert sum(counts) == total
         assert counts == pytest.approx([total * s / sum(shares) for s in shares], abs=1)
     ranks = rankdata([1, 2, 2, 5, 0])
     assert mean_ranks([[1, 2], [2, 5, 0]]) == [ranks[:2].mean(), ranks[2:].mean()]

@@ -10,11 +10,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from datamodules import Skipped
 from datamodules.disk import expanded
 
 from .config import Config
-from .deploy.results import Evaluation, Export, Prediction, Skipped
+from .deploy.results import Evaluation, Export, Prediction
 from .errors import UserError
+from .saved.card import read_card
 
 if TYPE_CHECKING:
     from torch import nn
@@ -62,6 +64,7 @@ def train(
 
 def load(run: PathLike) -> Model:
     """A run's model in eval mode: an `nn.Module` with `classes`, `preprocessing` and `network`."""
+    read_card(expanded(run))  # A wrong folder is refused before torch is imported.
     from .saved import model
 
     return model.load(run)
@@ -88,10 +91,18 @@ def evaluate(
     cache_dir: PathLike = Config.cache_dir,
 ) -> Evaluation:
     """Accuracy on the test split of `data`, or on all of it, less the model's training images."""
-    model = _classifier(run)
-    from .deploy import evaluation
+    from .deploy.prediction import open_session, session_of
 
-    return evaluation.evaluate(model, _data(data), expanded(data_dir), expanded(cache_dir))
+    if isinstance(run, str | os.PathLike):
+        path = expanded(run)
+        session, folder = open_session(path), path if path.is_dir() else path.parent
+    else:
+        session, folder = session_of(run), run.folder
+    from .deploy import evaluation
+    from .deploy.origin import Origin
+
+    folders = expanded(data_dir), expanded(cache_dir)
+    return evaluation.evaluate(session, Origin.read(folder), _data(data), *folders)
 
 
 def export(

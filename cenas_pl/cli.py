@@ -7,27 +7,25 @@ import os
 import signal
 import sys
 import time
-import warnings
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, get_args
 
-from datamodules import DataError
+from datamodules import DataError, Skipped
 from datamodules.disk import expanded
 from evolution.space import SearchError
 
 from . import api, printing
 from .config import Config
 from .config.parser import Parser, parse_config
-from .deploy.results import Skipped
 from .errors import UserError
 from .files import MAX_JSON_BYTES, reading
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
-    # Lightning would turn SIGTERM into exit status 0.
+    # As an exception, so that half-written files are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
@@ -58,10 +56,7 @@ def train(arguments: Sequence[str]) -> None:
 
     gc.freeze()
     gc.enable()
-    try:
-        folder = run_pipeline(config, began)
-    except SystemExit as stop:
-        sys.exit(stop.code or 128 + signal.SIGTERM)
+    folder = run_pipeline(config, began)
     with reading(folder / "result.json", MAX_JSON_BYTES) as content:
         summary = printing.run_summary(json.loads(content))
     print(f"\n{summary}\n\nThe report is {folder / 'report.html'}", file=sys.stderr)
@@ -91,15 +86,18 @@ def predict(options: Namespace) -> None:
 def evaluate(options: Namespace) -> None:
     result = api.evaluate(options.run, options.data, **_folders(options))
     _tell(*result.skipped, *result.notes)
-    print(_json(result) if options.json else printing.evaluation_summary(result))
+    skipped = [file._asdict() for file in result.skipped]
+    print(_json(result, skipped=skipped) if options.json else printing.evaluation_summary(result))
 
 
 def add_class(options: Namespace) -> None:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.filterwarnings("always", "skipped ")
-        folder = api.add_class(options.run, options.name, options.paths, out=options.out)
-    _tell(*(warning.message for warning in caught))
-    print(folder)
+    from .deploy.prediction import images_in
+
+    files, model = images_in(options.paths), api.load(options.run)
+    from .deploy import adding
+
+    _tell(*adding.add_class(model, options.name, files, options.out))
+    print(options.out)
 
 
 def export(options: Namespace) -> None:
@@ -114,8 +112,8 @@ def _folders(options: Namespace) -> dict[str, str]:
     return {"data_dir": options.data_dir, "cache_dir": options.cache_dir}
 
 
-def _json(result: Any) -> str:
-    return json.dumps(asdict(result), default=str)
+def _json(result: Any, **replaced: object) -> str:
+    return json.dumps(asdict(result) | replaced, default=str)
 
 
 def _tell(*messages: object) -> None:
@@ -145,7 +143,9 @@ def _parser() -> Parser:
     adding = command(add_class, "Make a new run that knows one more class.")
     adding.add_argument("name", metavar="NAME", help="The new class.")
     adding.add_argument("paths", **paths)
-    adding.add_argument("--out", metavar="NEW_RUN", required=True, help="A new folder.")
+    adding.add_argument(
+        "--out", metavar="NEW_RUN", type=expanded, required=True, help="A new folder."
+    )
 
     exporting = command(export, "Write the model in another format, and check it.")
     exporting.add_argument("--format", choices=get_args(api.Format), default="onnx")
@@ -154,6 +154,9 @@ def _parser() -> Parser:
 
     for options in (evaluating, exporting):
         options.add_argument("--json", action="store_true", help="Print the figures as JSON.")
-        options.add_argument("--data_dir", default=Config.data_dir, help="Holds named sets.")
-        options.add_argument("--cache_dir", default=Config.cache_dir, help="Holds decoded images.")
+        for key, held in (("data_dir", "named sets"), ("cache_dir", "decoded images")):
+            names = f"--{key}", f"--{key.replace('_', '-')}"
+            options.add_argument(
+                *names, metavar="DIR", default=getattr(Config, key), help=f"Holds {held}."
+            )
     return parser

@@ -10,6 +10,7 @@ _CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029]")
 # Spreadsheets in much of Europe also start a cell after a semicolon.
 _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@])")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_INTERVAL = "test_accuracy_interval"
 
 
 def one_line(text: object) -> str:
@@ -36,21 +37,27 @@ def run_summary(result: Mapping[str, Any]) -> str:
     """The delivered model beside the baseline."""
     models = {"evolved": result["model"], "baseline": result["baseline"]}
     models = {title: figures for title, figures in models.items() if figures}
-    keys = [key for key, value in result["model"].items() if isinstance(value, int | float)]
+    keys = [
+        key
+        for key, value in result["model"].items()
+        if isinstance(value, int | float) or key == _INTERVAL
+    ]
     rows = [
-        [key.replace("_", " "), *(_figure(key, figures.get(key)) for figures in models.values())]
+        [
+            "95% interval" if key == _INTERVAL else key.replace("_", " "),
+            *(_figure(key, figures.get(key)) for figures in models.values()),
+        ]
         for key in keys
     ]
     return table([["", *models], *rows])
 
 
 def evaluation_summary(evaluation: Evaluation) -> str:
-    low, high = evaluation.accuracy_interval
     rows = [[name, c.images, _percent(c.accuracy)] for name, c in evaluation.classes.items()]
     return (
         f"{table([['class', 'images', 'accuracy'], *rows])}\n\n"
         f"accuracy {evaluation.accuracy:.2%} on {evaluation.images:,} images "
-        f"(95% interval {low:.1%} to {high:.1%}), "
+        f"(95% interval {_interval(*evaluation.accuracy_interval)}), "
         f"mean over classes {evaluation.class_mean_accuracy:.2%}"
     )
 
@@ -72,7 +79,13 @@ def _percent(share: float | None) -> str:
     return "not measured" if share is None else f"{share:.2%}"
 
 
-def _figure(key: str, value: float | None) -> str:
+def _interval(low: float, high: float) -> str:
+    return f"{low:.1%} to {high:.1%}"
+
+
+def _figure(key: str, value: Any) -> str:
+    if value and key == _INTERVAL:
+        return _interval(*value)
     if value is None or "accuracy" in key:
         return _percent(value)
     return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"

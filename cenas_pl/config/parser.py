@@ -92,7 +92,10 @@ def parse_config(arguments: Sequence[str]) -> Config:
             key = _DASHED.get(key, key)
             overrides.append({key: _option_value(key, text)})
     if len(photos) > 1:
-        raise UserError(f"one data set is expected, not {photos[:3]}; options are --KEY VALUE")
+        raise UserError(
+            f"one data set is expected, not {photos[:3]}; "
+            "quote a path with spaces, and write options as --KEY VALUE"
+        )
     if photos and photos[0].endswith((".yaml", ".yml")):
         raise UserError(f"a config goes after --config, as in --config {photos[0]}")
     if photos and any("target.data" in override for override in overrides):

@@ -1,6 +1,5 @@
 """YAML as people save and type it. Only the schema says which words are numbers."""
 
-import json
 import re
 from itertools import count
 from pathlib import Path
@@ -22,9 +21,8 @@ class Bare(str):
 def read_file(path: Path) -> Any:
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is larger than the {MAX_BYTES // 2**10} kB that a config may be")
-    content = path.read_bytes()
     try:
-        text = content.decode(json.detect_encoding(content))
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeError:
         raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     indents = "".join(re.findall(r"^[ \t]+(?=[^\s#])", text, re.MULTILINE))

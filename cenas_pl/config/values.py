@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, is_dataclass
+from functools import partial
 from os import PathLike, fspath
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -19,7 +20,13 @@ from .schema import Config
 
 _NULLS = ("", "~", "null", "Null", "NULL", "None")
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+_MULTIPLES = {"k": "e3", "K": "e3", "M": "e6", "G": "e9"}
+_KINDS = {
+    int: "a whole number",
+    float: "a number such as 0.5 or 5e6",
+    bool: "true or false",
+    str: "text",
+}
 
 
 def keys(section: Any = Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -97,9 +104,11 @@ def _locate(key: str) -> tuple[list[str], Any]:
     if key == "config":
         raise UserError("unknown key config; a file builds on another with __include__: NAME")
     name = key.rpartition(".")[2]
-    near = difflib.get_close_matches(key, HINTS, 1, 0.8) or [
-        k for k in HINTS if k.endswith(f".{name}")
-    ]
+    # Every system has epochs, but it is fine-tuning that they all share.
+    namesakes = [k for k in HINTS if k.endswith(f".{name}")]
+    namesakes = [k for k in namesakes if k.startswith("finetune.")] or namesakes
+    close = partial(difflib.get_close_matches, key, HINTS, 1)
+    near = close(0.85) or namesakes or close(0.65)
     fix = f"did you mean {' or '.join(near)}?" if near else "see cenas train --help"
     raise UserError(f"unknown key {key[:80]!r}; {fix}")
 
@@ -122,6 +131,8 @@ def _typed(value: Any, hint: Any) -> Any:
             return str(value)
         if items is not Any:
             return [_typed(value, items)]
+        if hint is not Any and re.fullmatch(r"[\d.]+[kKMG]", value):
+            value = value[:-1] + _MULTIPLES[value[-1]]
         value = _scalar(value)
     if type(value).__module__ == "numpy":
         return _typed(value.tolist(), hint)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from datamodules import Skipped
 from datamodules.cache import pixel_key
 from datamodules.catalogue import MAX_NAME_LENGTH, class_name, match_classes
 from datamodules.images import Images
@@ -22,12 +23,11 @@ from ..files import blaming, write_atomically, write_json
 from ..networks.base import ImageNetwork
 from ..networks.grown import output_rows, tapped, with_row
 from ..saved.model import Model, save_model
+from .latency import onnx_latency_ms
 from .new_row import solve_row
 from .onnx_writer import to_onnx
 from .origin import Origin
 from .outputs import outputs
-from .results import Skipped
-from .runtime import onnx_latency_ms
 from .statistics import FILE, Statistics
 
 MAX_IMAGES = 1000

@@ -11,20 +11,21 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from datamodules.classification import ImageDataModule
 from datamodules.images import Images
 from datamodules.reader import RESIZE_RULE, fit
+from datamodules.splits import ImageSplits
 
 from ..errors import UserError
 from ..files import write_atomically
 from ..networks.base import ImageNetwork
 from ..saved.model import Model
-from .evaluation import test_images
+from .evaluation import testable
+from .latency import onnx_latency_ms, quartile_ms
 from .onnx_writer import to_onnx
 from .origin import Origin
 from .outputs import Forward, outputs, sample
 from .results import Export
-from .runtime import Session, onnx_latency_ms, quartile_ms
+from .runtime import Session
 
 FILES = {"onnx": "model.onnx", "onnx-int8": "model.int8.onnx", "pt2": "model.pt2"}
 CALIBRATION_IMAGES = 256
@@ -55,7 +56,7 @@ def export(
     if out and out.exists():
         raise UserError(f"{out} exists; choose another --out")
     found = _find_data(model, data, data_dir, cache_dir)
-    notes = found.notes
+    notes = list(found.notes)
 
     forward: Forward
     if format == "pt2":
@@ -65,7 +66,8 @@ def export(
     else:
         content = to_onnx(network, model.classes)
         if format == "onnx-int8":
-            content = _to_int8(content, found, network.size)
+            content, more = _to_int8(content, found.train, network.size)
+            notes += more
         forward, latency = Session(content), onnx_latency_ms(content)
 
     wanted, got = outputs(network, found.test), outputs(forward, found.test)
@@ -99,9 +101,9 @@ def _find_data(model: Model, data: str | Path | None, data_dir: Path, cache_dir:
     origin, size = Origin.read(model.folder), model.classifier().size
     if data is not None:
         kept, seed = (origin.size, origin.seed) if origin else (size, 0)
-        module = ImageDataModule(data, size=kept, seed=seed, data_dir=data_dir, cache_dir=cache_dir)
+        splits = ImageSplits(data, size=kept, seed=seed, data_dir=data_dir, cache_dir=cache_dir)
     elif origin and origin.at_hand():
-        module = ImageDataModule(
+        splits = ImageSplits(
             origin.data,
             test=origin.test,
             size=origin.size,
@@ -113,9 +115,11 @@ def _find_data(model: Model, data: str | Path | None, data_dir: Path, cache_dir:
     else:
         note = "The run's images were not found, so accuracy is not measured; give them as --data."
         return _Data(_sample_photos(size), None, [note])
-    module.setup()
-    test, notes = test_images(model, module.test_at(size), module.classes, module.test.keys)
-    return _Data(sample(test, CHECK_IMAGES), module.train, notes)
+    splits.setup()
+    test, notes = testable(
+        splits.test_at(size), splits.classes, splits.test.keys, model.classes, origin
+    )
+    return _Data(sample(test, CHECK_IMAGES), splits.train, notes)
 
 
 def _sample_photos(size: int) -> Images:
@@ -130,14 +134,12 @@ def _sample_photos(size: int) -> Images:
     return Images.from_arrays(pixels, [0] * len(pixels))
 
 
-def _to_int8(content: bytes, found: _Data, size: int) -> bytes:
+def _to_int8(content: bytes, train: Images | None, size: int) -> tuple[bytes, list[str]]:
     from .quantization import to_int8
 
-    if found.train is None:
+    if train is None:
         raise UserError("int8 is calibrated on the run's images, which were not found; give --data")
-    content, notes = to_int8(content, sample(found.train, CALIBRATION_IMAGES).resized(size))
-    found.notes.extend(notes)
-    return content
+    return to_int8(content, sample(train, CALIBRATION_IMAGES).resized(size))
 
 
 def _to_pt2(network: ImageNetwork, classes: list[str]) -> bytes:

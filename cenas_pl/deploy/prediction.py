@@ -3,15 +3,21 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from datamodules import Skipped
 from datamodules.finding import find_images
 from datamodules.reader import read_images
 
 from ..errors import UserError
-from .results import Prediction, Skipped
+from ..saved.card import read_card
+from .results import Prediction
 from .runtime import Session
+
+if TYPE_CHECKING:
+    from ..saved.model import Model
 
 
 def open_session(run: Path) -> Session:
@@ -19,10 +25,15 @@ def open_session(run: Path) -> Session:
     path = run if run.suffix == ".onnx" and not run.is_dir() else run / "model.onnx"
     if path == run or path.exists():
         return Session.open(path)
+    read_card(run)  # A wrong folder is refused before torch is imported.
     from ..saved.model import load
+
+    return session_of(load(run))
+
+
+def session_of(model: "Model") -> Session:
     from .onnx_writer import to_onnx
 
-    model = load(run)
     return Session(to_onnx(model.classifier(), model.classes))
 
 
@@ -41,10 +52,12 @@ def predictions(session: Session, files: list[Path]) -> Iterator[Prediction | Sk
         if readable := [(path, image) for path, image in batch if not isinstance(image, str)]:
             paths, images = zip(*readable, strict=True)
             logits = session(np.stack(images).transpose(0, 3, 1, 2) / np.float32(255))
-            if not np.isfinite(logits).all():
-                raise UserError(
-                    "the model's outputs are not finite; train it again at a lower rate"
-                )
+            require_finite(logits)
             confidences = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
             for path, label, confidence in zip(paths, logits.argmax(1), confidences, strict=True):
                 yield Prediction(path, session.classes[label], float(confidence))
+
+
+def require_finite(logits: np.ndarray) -> None:
+    if not np.isfinite(logits).all():
+        raise UserError("the model's outputs are not finite; train it again at a lower rate")

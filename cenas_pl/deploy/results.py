@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from datamodules import Skipped
+
 
 @dataclass(frozen=True)
 class Prediction:
@@ -10,17 +12,6 @@ class Prediction:
     label: str
     confidence: float
     """The label's softmax probability."""
-
-
-@dataclass(frozen=True)
-class Skipped:
-    """A file that could not be read."""
-
-    path: Path
-    reason: str
-
-    def __str__(self) -> str:
-        return f"skipped {self.path}: {self.reason}"
 
 
 @dataclass(frozen=True)

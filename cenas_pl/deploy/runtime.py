@@ -3,8 +3,6 @@
 import hashlib
 import json
 import runpy
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
@@ -23,7 +21,6 @@ if TYPE_CHECKING:
 
 MAX_WORKING_BYTES = 3 * 2**30
 BATCH_VALUES = 1 << 18
-TIMING_SECONDS = 0.04
 
 ort.disable_telemetry_events()
 
@@ -72,23 +69,6 @@ class Session:
 
     def blank(self) -> np.ndarray:
         return np.full((1, 3, self.size, self.size), 0.5, np.float32)
-
-
-def onnx_latency_ms(model: bytes) -> float:
-    """Milliseconds for one image on one core."""
-    session = Session(model, threads=1)
-    image = session.blank()
-    return quartile_ms(lambda: session(image))
-
-
-def quartile_ms(call: Callable[[], object]) -> float:
-    """The lower quartile of a warm call's time, since other work on the machine only adds."""
-    call()
-    clock = [time.perf_counter()]
-    while len(clock) <= 5 or clock[-1] - clock[0] < TIMING_SECONDS:
-        call()
-        clock.append(time.perf_counter())
-    return 1000 * float(np.quantile(np.diff(clock), 0.25))
 
 
 def sealed(model: "ModelProto", metadata: dict[str, str]) -> bytes:

@@ -42,10 +42,12 @@ def test_the_run_folder_follows_the_interface(finished_run):
     assert result["model"]["test_accuracy"] > 0.8
 
 
-def test_a_runs_own_config_names_the_same_run(cenas, finished_run):
+def test_a_runs_own_config_names_the_same_run(cenas, finished_run, photos):
     ended = cenas("train", "--config", finished_run / "config.yaml")
     assert (ended.status, ended.out) == (0, f"{finished_run}\n")
     assert "finished" in ended.err and re.search(r"evolved +baseline", ended.err)
+    low, high = cenas_pl.evaluate(finished_run, photos).accuracy_interval
+    assert re.search(f"95% interval +{low:.1%} to {high:.1%}", ended.err)
 
 
 def test_predict_agrees_with_pytorch(cenas, finished_run, photos):
@@ -73,6 +75,18 @@ finally:
     ended = python(code, "predict", finished_run, photos, stdout=writer)
     os.close(writer)
     assert (ended.returncode, ended.stderr) == (141, "")
+
+
+def test_using_a_model_imports_no_lightning(run, photos):
+    code = """
+import sys, cenas_pl
+cenas_pl.evaluate(cenas_pl.load(sys.argv[1]), sys.argv[2])
+cenas_pl.export(sys.argv[1])
+cenas_pl.add_class(sys.argv[1], "new", sys.argv[2], out=sys.argv[1] + "-new")
+assert "lightning" not in sys.modules
+"""
+    ended = python(code, run, photos)
+    assert (ended.returncode, ended.stderr) == (0, "")
 
 
 def test_help_imports_nothing_heavy():
@@ -152,6 +166,7 @@ def test_exports_work_without_this_package(cenas, run, photos, format):
     if format == "onnx-int8":
         assert report["bytes"] < 0.6 * (run / "model.onnx").stat().st_size
         assert len(cenas_pl.predict(report["path"], photos)) == 90
+        assert cenas_pl.evaluate(report["path"], photos).accuracy == report["accuracy"]
 
 
 def test_export_without_the_runs_images(cenas, run, photos):
@@ -205,7 +220,7 @@ def test_an_interrupted_run_does_not_exit_with_zero(cenas, monkeypatch, stop):
     def interrupted(*_):
         raise stop
 
-    monkeypatch.setattr("cenas_pl.pipeline.run_pipeline", interrupted)
+    monkeypatch.setattr("cenas_pl.pipeline.open_system", interrupted)
     assert cenas("train").status > 128
 
 

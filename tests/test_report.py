@@ -105,7 +105,7 @@ def made_up(name="rose"):
 def test_the_page_states_the_facts():
     text = Page(render(made_up())).text
     for expected in (
-        "Test accuracy 90.0% baseline 85.0% +5.0 points 95% interval 88.0\N{EN DASH}92.0%",
+        "Test accuracy 90.0% 95% interval 88.0\N{EN DASH}92.0% baseline 85.0% +5.0 points",
         "MACs 2M baseline 8M 4\N{MULTIPLICATION SIGN} smaller",
         "rose 80.0%",
         "2 layers with 96 channels became 2 with 24",
@@ -267,6 +267,13 @@ def test_a_drawing_has_every_edge_and_no_overlap(seed):
     cuts = {join: name for name, join in edges if join.isdigit()}
     joined = {(cuts.get(start, start), end) for start, end in edges if end not in cuts}
     assert joined == {(name, box.name) for box in boxes for name in box.inputs}
+
+
+def test_outputs_share_the_last_row():
+    boxes = [Box("x", "x"), Box("a", "a", ("x",)), Box("h", "h", ("x",)), Box("b", "b", ("h",))]
+    [drawing] = layout.columns(boxes)
+    heights = {node.label: node.y for node in drawing.boxes}
+    assert heights["a"] == heights["b"] > heights["h"]
 
 
 def test_a_deep_network_is_folded_into_columns():

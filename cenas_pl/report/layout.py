@@ -90,15 +90,21 @@ class _Join(Box):
 
 
 def _rows(boxes: Sequence[Box]) -> dict[str, int]:
-    """Each box lies under all its inputs. One with a single reader lies right above it."""
+    """Each box lies under all its inputs. One with a single reader lies right above it.
+
+    Outputs share the last row.
+    """
     rows: dict[str, int] = {}
     readers = defaultdict(set)
     for box in boxes:
         rows[box.name] = 1 + max((rows[name] for name in box.inputs), default=-1)
         for name in box.inputs:
             readers[name].add(box.name)
+    last = max(rows.values(), default=0)
     for box in reversed(boxes):
-        if len(readers[box.name]) == 1:
+        if box.inputs and not readers[box.name]:
+            rows[box.name] = last
+        elif len(readers[box.name]) == 1:
             rows[box.name] = rows[min(readers[box.name])] - 1
     return rows
 

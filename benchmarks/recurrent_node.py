@@ -1,11 +1,12 @@
 """An evolved node against a tuned LSTM of the same size and training, on music and on words.
 
-Each node is also trained on the other task, once the results folder has that task's run.
+There is one search for each task. Its node, the other task's node and the textbook cells then get
+their best learning rates on validation data, and are trained and tested with each of `--seeds`.
 """
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import mean
@@ -14,11 +15,11 @@ from typing import Any
 from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
 from cenas_pl.pipeline import run_pipeline
+from cenas_pl.running.sitting import started
 from cenas_pl.systems.recurrent_node import RecurrentNodes
-from cenas_pl.training import fit
-from evolution.genomes.recurrent_node import parse
+from evolution.genomes.recurrent_node import LSTM, SEEDS, Tree, parse
 
-from .resumable import arguments, clock_for, kept
+from .resumable import arguments, kept
 
 FILES = {
     "jsb": {"target.data": "jsb-chorales-quarter.json.gz"},
@@ -28,92 +29,109 @@ FILES = {
         "recurrent_node.validation": "ptb.valid.txt.gz",
     },
 }
+COMMON = {
+    "recurrent_node.proxy_units": "null",
+    "recurrent_node.proxy_batches": "null",
+    "recurrent_node.rates": [0.5, 0.7, 1.0, 1.4, 2.0],
+    "search.selector_options": "{tournsize: 8}",
+    "search.options": "{threshold: 0.2, patience: 6}",
+    "search.crossover_rate": 0.5,
+    "search.mutation_rate": 0.3,
+    "finetune.baseline": False,
+    "finetune.keep": 2,
+    "finetune.holdout": 0,
+    "finetune.min_steps": 0,
+    "finetune.max_gradient_norm": "null",
+}
 SETTINGS: dict[str, dict[str, Any]] = {
     "jsb": {
         "recurrent_node.units": 36,
         "recurrent_node.window": 16,
-        "recurrent_node.proxy_units": 36,
-        "recurrent_node.proxy_batches": 880,
-        "recurrent_node.baseline_rates": [1.0, 2.0, 4.0],
-        "search.population": 12,
-        "search.generations": 3,
-        "finetune.finalists": 3,
+        "recurrent_node.playoff": 23,
+        "recurrent_node.repeats": 3,
+        "search.population": 128,
+        "search.generations": 12,
         "finetune.epochs": 24,
         "finetune.batch_size": 24,
-        "finetune.learning_rate": 0.015,
+        "finetune.learning_rate": 0.02,
+        "finetune.weight_decay": 0.2,
     },
     "ptb": {
         "recurrent_node.unit": "words",
-        "recurrent_node.steps": 200_000,
-        "recurrent_node.vocabulary": 3000,
+        "recurrent_node.steps": 400_000,
+        "recurrent_node.proxy_vocabulary": 3000,
         "recurrent_node.units": 128,
         "recurrent_node.window": 20,
-        "recurrent_node.proxy_units": 32,
-        "recurrent_node.proxy_vocabulary": 500,
-        "recurrent_node.proxy_batches": 300,
-        "recurrent_node.baseline_rates": [0.5, 1.0, 2.0],
-        "search.population": 16,
-        "search.generations": 3,
-        "finetune.finalists": 2,
-        "finetune.epochs": 2,
+        "recurrent_node.playoff": 11,
+        "search.population": 64,
+        "search.generations": 10,
+        "recurrent_node.dropout": 0,
+        "finetune.epochs": 1,
         "finetune.batch_size": 32,
-        "finetune.learning_rate": 0.015,
+        "finetune.learning_rate": 0.018,
     },
 }
 
 
-def configure(task: str, data: Path, out: Path, seed: int, options: Sequence[str]) -> Config:
-    keys = SETTINGS[task] | {key: data / name for key, name in FILES[task].items()}
-    keys |= {"out": out, "seed": seed, "finetune.holdout": 0, "finetune.min_steps": 0}
-    given = [f"--{key}={value}" for key, value in keys.items()]
-    return parse_config(["--config=recurrent_node", "--wandb.mode=disabled", *given, *options])
+def configure(task: str, data: Path, out: Path, options: Sequence[str]) -> Config:
+    files = {key: data / name for key, name in FILES[task].items()}
+    given = [f"--{key}={value}" for key, value in (COMMON | SETTINGS[task] | files).items()]
+    return parse_config(
+        ["--config=recurrent_node", "--wandb.mode=disabled", f"--out={out}", *given, *options]
+    )
 
 
 def evolved(config: Config) -> dict[str, Any]:
-    clock = clock_for(config)
-    start = clock()
+    """The playoff's winner, even if the LSTM was delivered in its place."""
     result = json.loads((run_pipeline(config, time.monotonic()) / "result.json").read_bytes())
-    return {"node": result["model"], "lstm": result["baseline"], "seconds": clock() - start}
+    node = next(each["node"] for each in result["front"] if each["node"] != str(LSTM))
+    return {"node": node, "search": result["search"]}
 
 
-def visiting(config: Config, node: str) -> dict[str, Any]:
+def compared(
+    config: Config, nodes: Mapping[str, Tree], seeds: Sequence[int], folder: Path
+) -> dict[str, Any]:
     system = RecurrentNodes(config)
-    network = system.network(parse(node))
-    fit(system.job(network, final=True), config.trainer)
-    return system.test(network) | network.cost()
-
-
-def summary(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    perplexities = {
-        name: [run[name]["test_perplexity"] or float("inf") for run in runs]
-        for name in ("lstm", "node", "other_tasks_node")
-        if all(name in run for run in runs)
-    }
-    lstm = mean(perplexities["lstm"])
-    gains = {name: 1 - mean(found) / lstm for name, found in perplexities.items() if name != "lstm"}
-    return {"test_perplexity": perplexities, "gain_over_lstm": gains, "runs": runs}
+    networks = {name: [system.network(tree) for _ in seeds] for name, tree in nodes.items()}
+    folder.mkdir(exist_ok=True)
+    with started(system, folder, time.monotonic()) as run:
+        system.tune(list(nodes.values()), run, "rates")
+        jobs = {
+            f"final-{name}-{seed}": system.full.job(
+                each, system.data.train, seed, system.rate(tree)
+            )
+            for name, tree in nodes.items()
+            for seed, each in zip(seeds, networks[name], strict=True)
+        }
+        run.fit(jobs, time_share=1.0)
+    found = {}
+    for name, tree in nodes.items():
+        tests = [system.test(network)["test_perplexity"] for network in networks[name]]
+        found[name] = networks[name][0].cost() | {
+            "node": str(tree),
+            "units": networks[name][0].units,
+            "validation_loss_by_rate": {f"{r:g}": loss for r, loss in system.trials[tree].items()},
+            "learning_rate": system.rate(tree),
+            "test_perplexity": tests,
+        }
+        found[name]["gain_over_lstm"] = 1 - mean(tests) / mean(found["lstm"]["test_perplexity"])
+    return found
 
 
 def main() -> None:
     parser = arguments(__doc__, "recurrent_node", list(FILES), "holds the files in FILES")
-    parser.add_argument("--visitor", help="the other task's node, where its run is elsewhere")
+    parser.set_defaults(seeds=[1, 2, 3])
     given, options = parser.parse_known_args()
-    configs, runs = {}, {}
-    for key in ((task, seed) for task in given.arms for seed in given.seeds):
-        task, seed = key
-        out = given.results / f"{task}-{seed}"
-        configs[key] = configure(task, Path(given.data_dir), out, seed, options)
-        runs[key] = kept(out.with_suffix(".json"), partial(evolved, configs[key]))
-    for (task, seed), run in runs.items():
-        (other,) = (given.results / f"{name}-{seed}.json" for name in FILES if name != task)
-        if (
-            node := json.loads(other.read_bytes())["node"]["node"]
-            if other.exists()
-            else given.visitor
-        ):
-            measure = partial(visiting, configs[task, seed], node)
-            run["other_tasks_node"] = kept(given.results / f"{task}-{seed}-visitor.json", measure)
-    print(json.dumps({t: summary([runs[t, seed] for seed in given.seeds]) for t in given.arms}))
+    out = given.results
+    configs = {
+        task: configure(task, Path(given.data_dir), out / task, options) for task in given.arms
+    }
+    searches = {t: kept(out / f"{t}.json", partial(evolved, c)) for t, c in configs.items()}
+    nodes = SEEDS | {f"{task}_node": parse(found["node"]) for task, found in searches.items()}
+    for task, config in configs.items():
+        measure = partial(compared, config, nodes, given.seeds, out / f"{task}-compared")
+        searches[task]["compared"] = kept(out / f"{task}-compared.json", measure)
+    print(json.dumps(searches))
 
 
 if __name__ == "__main__":

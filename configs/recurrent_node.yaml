@@ -8,13 +8,15 @@ recurrent_node:
   units: 64
   window: 24
   dropout: 0.1
+  proxy_units: 32
+  proxy_batches: 200
 search:
   algorithm: stagnation
   population: 12
   generations: 4
   selector_options: {tournsize: 3}
 finetune:
-  finalists: 2
+  finalists: 1
   trial: 0
   epochs: 1
   min_steps: 500

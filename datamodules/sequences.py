@@ -68,6 +68,10 @@ class Stream(Examples):
     def first(self, steps: int) -> Self:
         return replace(self, steps=self.steps[: steps + 1], scored=self.scored[: steps + 1])
 
+    def below(self, symbols: int) -> Self:
+        """With all but the first so many tokens unknown."""
+        return replace(self, steps=self.steps * (self.steps < symbols))
+
     def __add__(self, other: Self) -> Self:
         steps, scored = torch.cat([self.steps, other.steps]), torch.cat([self.scored, other.scored])
         return replace(self, steps=steps, scored=scored)

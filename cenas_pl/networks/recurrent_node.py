@@ -1,28 +1,27 @@
 """One recurrent layer of evolved nodes that predicts the next step of text or music."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.random import default_rng
 from torch import Tensor, nn
 
-from evolution.genomes.recurrent_node import ARITIES, MEMORIES, TAGS, Term, Tree, height
+from evolution.genomes.recurrent_node import Term, Tree
 
 from ..files import derive_seed
 from .base import Box, Network
+from .recurrent_cells import Cell, Cells
 
-FUNCTIONS: dict[str, Callable[..., Tensor]] = {
-    "add": torch.add,
-    "mul": torch.mul,
-    "tanh": torch.tanh,
-    "sigmoid": torch.sigmoid,
-    "relu": torch.relu,
-    "sin": torch.sin,
-    "keep": lambda value: value,
-}
 TABLE_DEVIATION = 0.1
+INPUT_GAIN = 3.0
+"""Over PyTorch's scale for an LSTM, since these inputs are small or sparse. The LSTM gains too."""
+
+State = Sequence[Tensor]
+"""The output and the memories, each [layers, units, batch]."""
 
 
 @dataclass(frozen=True)
@@ -38,75 +37,12 @@ class Layer:
         """Parameters, and multiply-adds for one step."""
         rows = len(self.tree.projections) * self.units
         macs = rows * (self.inputs + self.units) + self.symbols * self.units
-        return {"params": macs + rows + self.symbols, "macs": macs}
+        embedding = self.symbols * self.units * (self.music and "x" in self.tree.symbols)
+        return {"params": macs + rows + self.symbols, "macs": macs + embedding}
 
     @property
     def inputs(self) -> int:
         return self.symbols if self.music else self.units
-
-
-class Cell(nn.Module):
-    """One tree. Values are [1, units, batch]."""
-
-    def __init__(self, tree: Tree) -> None:
-        super().__init__()
-        self.tree = tree
-        self.leaves = [(leaf,) for leaf in (*tree.projections, *MEMORIES.values())]
-
-    def forward(self, projections: Tensor, *memories: Tensor) -> list[Tensor]:
-        """The output and the new memories."""
-        known = dict(zip(self.leaves, (*projections.split(1), *memories), strict=True))
-
-        def value(term: Term) -> Tensor:
-            if term not in known:
-                known[term] = FUNCTIONS[term[0]](*map(value, term[1:]))
-            return known[term]
-
-        outputs = self.tree.outputs
-        return [value(outputs[tag] if tag in outputs else (MEMORIES[tag],)) for tag in TAGS]
-
-
-class Cells(nn.Module):
-    """Many trees at once: one call for each function at each height. Values are [trees, ...]."""
-
-    def __init__(self, trees: Sequence[Tree], projections: int) -> None:
-        super().__init__()
-        members = list(enumerate(trees))
-        # A memory without a tag is never read, so any value can stand in for it.
-        wanted = [(m, t.outputs.get(tag, t.outputs["h"])) for tag in TAGS for m, t in members]
-        gathers = []
-        self.stages: list[tuple[list[str], list[int]]] = []
-        for level in range(max(height(term) for _, term in wanted), 1, -1):
-            groups: dict[str, list[tuple[int, Term]]] = defaultdict(list)
-            for m, term in dict.fromkeys(wanted):
-                groups[term[0] if height(term) == level else "keep"].append((m, term))
-            made = {item: i for i, item in enumerate(i for g in groups.values() for i in g)}
-            gathers.append([made[item] for item in wanted])
-            arguments = [
-                [(m, term if name == "keep" else term[1 + position]) for m, term in group]
-                for name, group in groups.items()
-                for position in range(ARITIES.get(name, 1))
-            ]
-            self.stages.insert(0, (list(groups), list(map(len, arguments))))
-            wanted = [item for argument in arguments for item in argument]
-        leaves: dict[tuple[int, Term], int] = {}
-        for m, tree in members:
-            leaves |= {(m, (b,)): m * projections + i for i, b in enumerate(tree.projections)}
-            for i, leaf in enumerate(MEMORIES.values()):
-                leaves[m, (leaf,)] = (projections + i) * len(trees) + m
-        gathers.append([leaves[item] for item in wanted])
-        self.sizes = [len(gather) for gather in reversed(gathers)]
-        self.gathers = nn.Buffer(torch.tensor([i for g in reversed(gathers) for i in g]))
-
-    def forward(self, projections: Tensor, *memories: Tensor) -> Sequence[Tensor]:
-        *gathers, last = self.gathers.split(self.sizes)
-        values = torch.cat([projections, *memories])
-        for gather, (names, sizes) in zip(gathers, self.stages, strict=True):
-            arguments = iter(values.index_select(0, gather).split(sizes))
-            values = torch.cat(
-                [FUNCTIONS[f](*(next(arguments) for _ in range(ARITIES.get(f, 1)))) for f in names]
-            )
-        return values.index_select(0, last).chunk(len(TAGS))
 
 
 class Layers(nn.Module):
@@ -121,7 +57,9 @@ class Layers(nn.Module):
         first, count = layers[0], len(layers)
         self.units, self.music, self.dropout = units, first.music, first.dropout
         self.projections = max(len(layer.tree.projections) for layer in layers)
-        self.trees = trees = [layer.tree for layer in layers]
+        self.layers, trees = tuple(layers), [layer.tree for layer in layers]
+        self.architecture: object = self.layers
+        self.embeds = self.music and any("x" in tree.symbols for tree in trees)
         self.cells = Cell(first.tree) if count == 1 else Cells(trees, self.projections)
         rows, inputs = self.projections * units, first.symbols if first.music else units
         self.table = nn.Parameter(torch.zeros(count, first.symbols, units))
@@ -135,47 +73,69 @@ class Layers(nn.Module):
 
     @torch.no_grad()
     def reset(self, seed: int, prior: Tensor) -> None:
-        """Fresh weights. Projections of the same name start alike, so trees compare closely."""
+        """Fresh weights. Those of the same name start alike at any width, so trees compare well."""
 
-        def drawn(name: str, shape: Sequence[int]) -> Tensor:
-            generator = torch.Generator().manual_seed(derive_seed(seed, name))
-            return torch.randn(*shape, generator=generator)
+        @cache
+        def drawn(name: str, columns: int) -> Tensor:
+            """[units, columns], of which a narrower layer's draw is a corner."""
+            seeds = (derive_seed(seed, name, row) for row in range(self.units))
+            return torch.tensor(np.stack([default_rng(s).standard_normal(columns) for s in seeds]))
 
-        self.table.copy_(TABLE_DEVIATION * drawn("table", self.table.shape[1:]))
-        for name, weights in (("input", self.from_input), ("output", self.from_output)):
-            for tree, blocks in zip(
-                self.trees, weights.unflatten(1, (-1, self.units)), strict=True
-            ):
-                for leaf, block in zip(tree.projections, blocks, strict=False):
-                    block.copy_(drawn(name + leaf, block.shape) * (3 * self.units) ** -0.5)
+        self.table.copy_(TABLE_DEVIATION * drawn("table", self.table.shape[1]).T)
+        for name, weights, gain in (("x", self.from_input, INPUT_GAIN), ("h", self.from_output, 1)):
+            blocks = weights.unflatten(1, (-1, self.units))
+            for layer, own in zip(self.layers, blocks, strict=True):
+                for leaf, block in zip(layer.tree.projections, own, strict=False):
+                    block.copy_(drawn(name + leaf, block.shape[1]))
+                own *= gain * (3 * layer.units) ** -0.5
         self.bias.zero_()
-        self.prior.copy_(prior.repeat(len(self.trees)))
+        self.prior.copy_(prior.repeat(len(self.layers)))
 
-    def states(self, inputs: Tensor) -> Tensor:
+    def states(self, inputs: Tensor, state: State | None = None) -> tuple[Tensor, State]:
         """Outputs [layers, units, time, batch] for `inputs` [layers, inputs, time, batch]."""
-        count, (time, batch) = len(self.trees), inputs.shape[2:]
-        drives = torch.baddbmm(self.bias.view(count, -1, 1), self.from_input, inputs.flatten(2))
-        h = c = d = self.table.new_zeros(count, self.units, batch)
+        count, shape, inputs = len(self.layers), inputs.shape[2:], inputs.flatten(2)
+        batch, drives = (
+            shape[1],
+            torch.baddbmm(self.bias.view(count, -1, 1), self.from_input, inputs),
+        )
+        h, c, d = state or self.table.new_zeros(3, count, self.units, batch)
         outputs = []
+
+        def by_time(values: Tensor) -> Sequence[Tensor]:
+            return values.to(self.table.dtype).unflatten(2, shape).unbind(2)
+
         with torch.autocast(inputs.device.type, enabled=False):
-            for drive in drives.to(h.dtype).unflatten(2, (time, batch)).unbind(2):
+            for drive, x in zip(by_time(drives), by_time(self._embedded(inputs)), strict=True):
                 projections = torch.baddbmm(drive, self.from_output, h)
-                h, c, d = self.cells(projections.view(-1, self.units, batch), c, d)
+                h, c, d = self.cells(projections.view(-1, self.units, batch), c, d, x)
                 h = h if self.used is None else h * self.used
                 outputs.append(h)
-        return torch.stack(outputs, 2)
+        return torch.stack(outputs, 2), (h, c, d)
 
-    def forward(self, steps: Tensor) -> Tensor:
-        count, (batch, time) = len(self.trees), steps.shape[:2]
+    def carry_on(self, steps: Tensor, state: State | None = None) -> tuple[Tensor, State]:
+        """The logits for steps that follow `state`, and the state after them."""
+        count, (batch, time) = len(self.layers), steps.shape[:2]
         if self.music:
             inputs = steps.permute(2, 1, 0).to(self.table.dtype).expand(count, -1, -1, -1)
         else:
             vectors = self.table.index_select(1, steps.T.flatten()).mT
             vectors = vectors if self.used is None else vectors * self.used
             inputs = self._dropped(vectors).unflatten(2, (time, batch))
-        outputs = self._dropped(self.states(inputs)).permute(0, 3, 2, 1).flatten(1, 2)
+        outputs, state = self.states(inputs, state)
+        outputs = self._dropped(outputs).permute(0, 3, 2, 1).flatten(1, 2)
         logits = torch.baddbmm(self.prior.view(count, 1, -1), outputs, self.table.mT)
-        return logits.unflatten(1, (batch, time))
+        return logits.unflatten(1, (batch, time)), state
+
+    def forward(self, steps: Tensor) -> Tensor:
+        return self.carry_on(steps)[0]
+
+    def _embedded(self, inputs: Tensor) -> Tensor:
+        """Text is embedded already. A chord is the sum of its keys' rows of the table."""
+        if not self.music:
+            return inputs
+        if self.embeds:
+            return self.table.mT @ inputs
+        return inputs.new_zeros(len(inputs), self.units, inputs.shape[2])
 
     def _dropped(self, values: Tensor) -> Tensor:
         """All layers lose the same values, so none depends on its company."""

@@ -11,9 +11,8 @@ recurrent_node:
   window: 35
   units: 540
   dropout: 0.5
-  proxy_units: 540
-  proxy_vocabulary: 10000
   proxy_batches: 4150 # ten epochs
+  playoff: 5
 search:
   algorithm: stagnation
   population: 100
@@ -22,7 +21,7 @@ search:
   mutations: {insert: 0.6, shrink: 0.3, swap: 0.3, remember: 0.1}
   options: {species: 100}
 finetune:
-  finalists: 5
+  finalists: 1
   trial: 0
   holdout: 0
   epochs: 40

@@ -17,6 +17,7 @@ from cenas_pl.networks.base import Network
 from cenas_pl.networks.recurrent_node import Layer, Layers, RecurrentNetwork, surprise
 from cenas_pl.systems.recurrent_node import RecurrentNodes
 from evolution.genomes import recurrent_node as trees
+from evolution.genomes import recurrent_operators as operators
 from evolution.genomes.recurrent_node import LSTM, parse
 from evolution.space import Candidate
 
@@ -26,7 +27,8 @@ TINY = {
         "proxy_units": 6,
         "proxy_batches": 5,
         "window": 4,
-        "baseline_rates": [0.01, 1],
+        "playoff": 2,
+        "rates": [0.01, 1],
     },
     "search": {"population": 3, "generations": 1},
     "finetune": {"epochs": 0.01, "min_steps": 40, "finalists": 2, "learning_rate": 0.05},
@@ -37,8 +39,8 @@ TINY = {
 def lineage(rng, steps):
     found = [LSTM]
     for _ in range(steps):
-        found.append(rng.choice(list(trees.MUTATIONS.values()))(found[-1], rng))
-        found.append(trees.homologous(found[-1], rng.choice(found), rng))
+        found.append(rng.choice(list(operators.MUTATIONS.values()))(found[-1], rng))
+        found.append(operators.homologous(found[-1], rng.choice(found), rng))
     return found
 
 
@@ -61,7 +63,7 @@ def test_the_lstm_tree_matches_pytorchs_cell():
     for step in inputs:
         state = cell(step, state)
         expected.append(state[0])
-    found = network.states(inputs.permute(2, 0, 1)[None])[0].permute(1, 2, 0)
+    found = network.states(inputs.permute(2, 0, 1)[None])[0][0].permute(1, 2, 0)
     torch.testing.assert_close(found, torch.stack(expected), atol=1e-6, rtol=0)
 
 

@@ -31,7 +31,7 @@ def draw(folder: Path, count: int, classes: int) -> Path:
 def train(count: int, classes: int, overrides: list[str]) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
         photos, out = draw(Path(scratch, "photos"), count, classes), Path(scratch, "run")
-        command = [sys.executable, "-c", "from cenas_pl.cli import main; main()", "train", photos]
+        command = [sys.executable, "train.py", str(photos)]
         command += [f"--out={out}", f"--cache_dir={scratch}/cache", "--wandb.mode=disabled"]
         began = time.perf_counter()
         process = subprocess.Popen([*command, "--budget.macs=5e6", *ONE_PASS, *overrides])

@@ -15,7 +15,7 @@ from .cache import PixelFile, Stored, pixel_key
 from .examples import Examples
 from .holdout import holdout_mask
 
-MEMORY_LIMIT = 384 * 2**20
+MEMORY_LIMIT = 192 * 2**20
 _CHUNK_BYTES = 16 * 2**20
 _CPU = torch.device("cpu")
 

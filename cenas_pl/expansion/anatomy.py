@@ -39,7 +39,7 @@ class Anatomy:
         trunk = [at for at in range(len(layers)) if self._is_trunk(at)]
         # A dense layer over a whole map ties the network to the size that it was made for.
         tied = any(x.op == "conv" and x.kernel > 1 and self._covers(x, sides) for x in layers)
-        usable = [s for s in sizes if min(replace(graph, size=s).sides().values()) > 0]
+        usable = [s for s in sizes if _runs(replace(graph, size=s))]
         self.skeleton = Skeleton(
             name=name,
             sizes=(graph.size,) if tied or not usable else tuple(usable),
@@ -141,6 +141,13 @@ class Anatomy:
         live = tuple(layer for layer in layers if layer.name in needed)
         graph = replace(self.graph, layers=live, classes=classes, size=genome.size)
         return graph, {name: part for name, part in part_of.items() if name in needed}
+
+
+def _runs(graph: Graph) -> bool:
+    """Whether no map vanishes at this input size, and those that are added up are of one size."""
+    sides = graph.sides()
+    sums = (layer.inputs for layer in graph.layers if layer.op == "add")
+    return min(sides.values()) > 0 and all(sides[a] == sides[b] for a, b in sums)
 
 
 def _only_pools(layer: Layer) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from evolution.genomes.expansion import Filters, Genome
-from evolution.genomes.expansion_operators import WIDTH_STEP
+from evolution.genomes.expansion_operators import WIDTH_STEP, stepped
 
 from .anatomy import Anatomy
 
@@ -73,9 +73,7 @@ class Costs:
                 groups[index] = _NONE
             elif not group.width:
                 width = skeleton.widths[index]
-                groups[index] = Filters(
-                    min(width, int(_stepped(width * sum(shares) / len(shares))))
-                )
+                groups[index] = Filters(min(width, int(stepped(width * sum(shares) / len(shares)))))
         return replace(genome, groups=tuple(groups))
 
     def fit(self, genome: Genome, limits: Mapping[str, float]) -> Genome | None:
@@ -83,7 +81,7 @@ class Costs:
         form, widths, bound = self.form(genome), _widths(genome), _bound(limits)
         parts = range(len(widths))
         most = np.maximum(widths, [self.anatomy.skeleton.available(genome, p) for p in parts])
-        options = np.minimum(_stepped(SCALES[:, None] * widths), most)
+        options = np.minimum(stepped(SCALES[:, None] * widths), most)
         options = np.where(form.live, options, widths)
         fitting = np.flatnonzero((form(options) <= bound).all(1))
         if not len(fitting):
@@ -102,7 +100,7 @@ class Costs:
         form, widths, bound = self.form(genome), _widths(genome), _bound(limits)
         count, curves = len(genome.groups), [loss.numpy() for loss in losses]
         while (over := (cost := form(widths)) > bound).any():
-            narrower = np.minimum(widths, _stepped(widths - np.maximum(WIDTH_STEP, widths / 16)))
+            narrower = np.minimum(widths, stepped(widths - np.maximum(WIDTH_STEP, widths / 16)))
             options = np.where(np.eye(count, len(widths), dtype=bool), narrower, widths)
             saved = ((cost - form(options)) / bound)[:, over].sum(1)
             if not saved.any():
@@ -125,7 +123,3 @@ def _with_widths(genome: Genome, widths: np.ndarray) -> Genome:
 
 def _bound(limits: Mapping[str, float]) -> np.ndarray:
     return np.array([limits.get(name, np.inf) for name in COSTS])
-
-
-def _stepped(widths: np.ndarray | float) -> np.ndarray:
-    return WIDTH_STEP * np.maximum(1, np.round(widths / WIDTH_STEP))

@@ -7,7 +7,7 @@ from random import Random
 from evolution.engine import Outcome
 from evolution.genomes.expansion import Filter, Filters, Genome
 from evolution.genomes.paper_operators import PaperOperators
-from evolution.space import Candidate, Metrics, Record
+from evolution.space import Record
 
 from ..networks.graph import GraphNetwork
 from .express import express
@@ -38,14 +38,8 @@ class PaperSpace(ExpansionSpace):
     def sample(self, rng: Random) -> Genome:
         return rng.choice(list(self.mutations.values()))(rng.choice(self.seeds()), rng)
 
-    def score(self, candidate: Candidate[Genome]) -> Metrics:
-        return self.evaluate([candidate])[0].metrics
-
     def finalists(self, outcome: Outcome, count: int) -> Sequence[Record[Genome]]:
         return outcome.population[:count]
 
     def network(self, genome: Genome, weights: bytes | None = None) -> GraphNetwork:
         return express(self.on_device[genome.source], genome)
-
-    def plain(self, uncut: Genome) -> GraphNetwork:
-        return self.network(uncut)

@@ -8,20 +8,20 @@ from random import Random
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from datamodules.images import Images
 from evolution.engine import Outcome
 from evolution.genomes.expansion import Genome
 from evolution.genomes.expansion_operators import ShapeOperators
-from evolution.space import Candidate, Metrics, Record
+from evolution.space import Candidate, Evaluation, Metrics, Record
 
 from ..config import Config
 from ..networks.graph import GraphNetwork
 from ..training import accuracies
 from ..training.augment import Augmented
 from ..training.devices import autocast
-from ..training.scoring import balanced, batch_size
+from ..training.scoring import Scorer, balanced, batch_size
 from .budget import Fitter
 from .express import Reference, Source, express
 from .head import solve_head
@@ -112,13 +112,24 @@ class SolvedSpace(ExpansionSpace):
         ridge = solve_head(torch.cat(features), labels.to(self.device), len(head.bias), head.weight)
         return ridge.held_out.cpu(), labels
 
-    def score(self, candidate: Candidate[Genome]) -> Metrics:
+    def evaluate(self, candidates: Sequence[Candidate[Genome]]) -> list[Evaluation]:
+        def evaluation(place: int) -> Evaluation:
+            genome = candidates[place].genome
+            try:
+                metrics = self.score(genome)
+            except torch.OutOfMemoryError:
+                metrics = {"fitness": torch.nan}
+            return Evaluation(self.fitter.with_costs(genome, metrics))
+
+        scorer = Scorer(nn.Identity(), evaluation, lambda _: range(len(candidates)))
+        return scorer.run(self.config.trainer)
+
+    def score(self, genome: Genome) -> Metrics:
         """Per-class accuracy, smoothed by the loss where images are few, less three charges.
 
         Untrained, a network looks better than it turns out if it is shallow, has a wide last
         layer, or pays for a large input with deep cuts.
         """
-        genome = candidate.genome
         logits, labels = self.held_out(genome)
         accuracy = accuracies(logits, labels)[1]
         loss = (F.cross_entropy(logits, labels, reduction="none") * balanced(labels)).mean()
@@ -190,6 +201,3 @@ class SolvedSpace(ExpansionSpace):
         head.load_state_dict({"weight": share * ridge.weight, "bias": share * ridge.bias})
         rebase_norms(network, self.views(network.size, torch.arange(len(images)), FINALIST_VIEWS))
         return network
-
-    def plain(self, uncut: Genome) -> GraphNetwork:
-        return self.network(uncut)

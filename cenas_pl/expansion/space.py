@@ -9,19 +9,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import nn
 
 from datamodules.images import Images
 from evolution.engine import Outcome
 from evolution.genomes.expansion import Genome
 from evolution.genomes.expansion_operators import ShapeOperators
 from evolution.genomes.paper_operators import PaperOperators
-from evolution.space import Candidate, Evaluation, Metrics, Record, Space
+from evolution.space import Record, Space
 
 from ..config import Config
 from ..networks.graph import GraphNetwork
 from ..training.devices import device_of
-from ..training.scoring import Scorer
 from .budget import Fitter
 from .express import Source
 
@@ -70,31 +68,11 @@ class ExpansionSpace(Space[Genome]):
         return self.fitter.fit(genome)
 
     @abstractmethod
-    def score(self, candidate: Candidate[Genome]) -> Metrics:
-        """`fitness`, and whatever else is worth journalling."""
-
-    @abstractmethod
     def finalists(self, outcome: Outcome, count: int) -> Sequence[Record[Genome]]: ...
 
     @abstractmethod
     def network(self, genome: Genome, weights: bytes | None = None) -> GraphNetwork:
         """The genome as a finalist, ready for fine-tuning."""
-
-    @abstractmethod
-    def plain(self, uncut: Genome) -> GraphNetwork:
-        """An uncut source, ready for fine-tuning."""
-
-    def evaluate(self, candidates: Sequence[Candidate[Genome]]) -> list[Evaluation]:
-        def evaluation(place: int) -> Evaluation:
-            candidate = candidates[place]
-            try:
-                metrics = self.score(candidate)
-            except torch.OutOfMemoryError:
-                metrics = {"fitness": torch.nan}
-            return Evaluation(self.fitter.with_costs(candidate.genome, metrics))
-
-        scorer = Scorer(nn.Identity(), evaluation, lambda _: range(len(candidates)))
-        return scorer.run(self.config.trainer)
 
     def features(self, genome: Genome) -> Sequence[float]:
         """The source, size and depth, and how much of each stretch of the source is kept."""

@@ -119,7 +119,7 @@ class Cenas(ImageSystem[Genome]):
             return None
         uncut = self.fitter.uncut()
         fitting = [genome for genome in uncut if teaches or self.fitter.fits(genome)]
-        network = self.expansion.plain((fitting or uncut[:1])[-1]).cpu()
+        network = self.expansion.network((fitting or uncut[:1])[-1]).cpu()
         run.fit({"baseline": super().job(network, final=True)}, BASELINE_TIME_SHARE)
         if teaches:
             self.teacher = network

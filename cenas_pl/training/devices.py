@@ -34,7 +34,7 @@ warnings.filterwarnings("ignore", module="lightning")
 # Else glibc hands a step's activations back to the kernel, and the next step faults them in again.
 if platform.libc_ver()[0] == "glibc":
     _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-    ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
+    ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
     ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
 
 

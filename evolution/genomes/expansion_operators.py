@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
+import numpy as np
+
 from ..space import Crossover, Mutation
 from .expansion import Added, Filters, Genome, Skeleton
 
@@ -99,7 +101,7 @@ class ShapeOperators(ExpansionOperators):
     def sample(self, rng: Random) -> Genome:
         skeleton = rng.choice(list(self.skeletons.values()))
         share = rng.uniform(0.3, 1)
-        widths = (min(w, _stepped(w * share * rng.uniform(0.5, 1.5))) for w in skeleton.widths)
+        widths = (min(w, int(stepped(w * share * rng.uniform(0.5, 1.5)))) for w in skeleton.widths)
         return Genome(
             skeleton.name,
             rng.choice(skeleton.sizes),
@@ -111,7 +113,7 @@ class ShapeOperators(ExpansionOperators):
     def resize_group(self, genome: Genome, rng: Random) -> Genome:
         part = rng.choice(list(genome.live_parts()))
         filters = genome.parts[part]
-        change = rng.choice((-1, 1)) * _stepped(filters.width * rng.uniform(0.1, 0.5))
+        change = rng.choice((-1, 1)) * int(stepped(filters.width * rng.uniform(0.1, 0.5)))
         return self._resized(genome, {part: filters.width + change})
 
     def resize_stage(self, genome: Genome, rng: Random) -> Genome:
@@ -155,7 +157,7 @@ class ShapeOperators(ExpansionOperators):
             if group.width
         }
         widths = (
-            min(width, _stepped(width * shares[_nearest(list(shares), place * stretch)]))
+            min(width, int(stepped(width * shares[_nearest(list(shares), place * stretch)])))
             for place, width in zip(new.places, new.widths, strict=True)
         )
         size, end = _nearest(new.sizes, genome.size), _nearest(new.ends, genome.end / stretch)
@@ -174,7 +176,7 @@ class ShapeOperators(ExpansionOperators):
         return genome.with_parts(
             {
                 part: parts[part].resized(
-                    min(_stepped(width), 2 * skeleton.available(genome, part))
+                    min(int(stepped(width)), 2 * skeleton.available(genome, part))
                 )
                 for part, width in widths.items()
             }
@@ -185,8 +187,9 @@ def by_name(*operators: Callable) -> dict[str, Callable]:
     return {operator.__name__: operator for operator in operators}
 
 
-def _stepped(width: float) -> int:
-    return WIDTH_STEP * max(1, round(width / WIDTH_STEP))
+def stepped(widths: np.ndarray | float) -> np.ndarray:
+    """The nearest multiples of `WIDTH_STEP`, but never zero."""
+    return WIDTH_STEP * np.maximum(1, np.round(widths / WIDTH_STEP))
 
 
 def _without(items: tuple, index: int) -> tuple:

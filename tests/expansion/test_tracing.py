@@ -112,6 +112,11 @@ def test_a_network_that_returns_more_than_logits_is_refused():
         trace(module, "mine", SIZE, MEAN, STD)
 
 
+def test_sizes_at_which_a_shortcut_would_not_match_its_block_are_left_out():
+    network = trace(timm.create_model("resnet10t").eval(), "resnet", 64, MEAN, STD)
+    assert Anatomy("", network.architecture, [64, 80, 96, 112]).skeleton.sizes == (64, 96)
+
+
 def test_a_dense_layer_over_a_map_fixes_the_input_size():
     graph = trace(OwnNet(), "own", SIZE, MEAN, STD).architecture
     assert Anatomy("own", graph, [16, 64]).skeleton.sizes == (SIZE,)

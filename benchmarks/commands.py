@@ -2,6 +2,7 @@
 
 Also `predict` beside ONNX Runtime's import, and beside the usual PyTorch loop on 12-megapixel
 JPEGs. Commands are timed as whole processes, and functions in a process that is already warm.
+The model is a small one, so that the time is the package's own more than the network's.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -23,17 +24,18 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
 import cenas_pl
-from cenas_pl.deploy.exporting import FILES
+from cenas_pl.api import Format
 
 from .reading import draw, timed
 
-SIZE = 64
+SIZE = 32
+SHAPE = (160, 120)
 CONFIG = f"""
 source: {{model: convnet_tiny, data: digits, epochs: 0.1}}
 target: {{size: {SIZE}}}
 search: {{evaluations: 4, population: 4}}
 distill: {{teacher: null}}
-finetune: {{epochs: 1, batch_size: 32, finalists: 1}}
+finetune: {{epochs: 1, batch_size: 32, finalists: 1, baseline: false}}
 wandb: {{mode: disabled}}
 """
 
@@ -52,15 +54,18 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> dict[str, float]:
 
 
 def every_job(scratch: Path, images: int, commands: bool) -> tuple[Path, dict[str, Any]]:
-    """On `images` photos in ten classes, a tenth as many for the added class, and cold caches."""
-    photos = draw(scratch / "photos", images, 10, (320, 240))
-    few = draw(scratch / "few", max(1, images // 10), 1, (320, 240))
-    config, run = scratch / "config.yaml", scratch / "run"
+    """On `images` photos in ten classes, and a tenth as many for the added class.
+
+    Training and evaluation start with an empty cache, and exports with the one that training left.
+    """
+    photos = draw(scratch / "photos", images, 10, SHAPE)
+    few = draw(scratch / "few", max(1, images // 10), 1, SHAPE)
+    config, run, cache = scratch / "config.yaml", scratch / "run", scratch / "cache"
     config.write_text(CONFIG)
     new = (scratch / str(number) for number in count()).__next__
 
     functions: dict[str, Callable[[], object]] = {
-        "train": lambda: cenas_pl.train(photos, config=config, out=run, cache_dir=new()),
+        "train": lambda: cenas_pl.train(photos, config=config, out=run, cache_dir=cache),
         "load": lambda: cenas_pl.load(run),
         "predict": lambda: cenas_pl.predict(run, photos),
         "evaluate": lambda: cenas_pl.evaluate(run, photos, cache_dir=new()),
@@ -72,14 +77,16 @@ def every_job(scratch: Path, images: int, commands: bool) -> tuple[Path, dict[st
         ["evaluate", run, photos, "--cache_dir", new()],
         ["add-class", run, "new", few, "--out", new()],
     ]
-    for format in FILES:
-        export: Any = partial(cenas_pl.export, cache_dir=new())
-        functions[f"export {format}"] = partial(export, run, format)
-        lines.append([f"export --format {format}", run, "--cache_dir", new()])
-
-    figures = {name: seconds(function) for name, function in functions.items()}
+    for format in get_args(Format):
+        functions[f"export {format}"] = partial(cenas_pl.export, run, format, cache_dir=cache)
+        lines.append([f"export --format {format}", run, "--cache_dir", cache])
     for job, *rest in lines if commands else []:
-        figures[f"cenas {job}"] = seconds(partial(cenas, *job.split(), *rest))
+        functions[f"cenas {job}"] = partial(cenas, *job.split(), *rest)
+
+    figures = {}
+    for name, function in functions.items():
+        figures[name] = seconds(function)
+        print(f"{images:,} images, {name}: {figures[name]['wall']} s", flush=True)
     return run, figures
 
 
@@ -115,7 +122,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, nargs="+", default=[100, 10_000])
     parser.add_argument("--large", type=Path, help="12-megapixel JPEGs in subfolders; else drawn")
-    parser.add_argument("--large-count", type=int, default=32)
+    parser.add_argument("--large-count", type=int, default=16)
     parser.add_argument("--no-commands", action="store_true", help="time only the functions")
     options = parser.parse_args()
     scratch = Path(tempfile.mkdtemp())

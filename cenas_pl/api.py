@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from datamodules import Skipped
-from datamodules.disk import expanded
+from datamodules.disk import each_path, expanded
 
 from .config import Config
 from .deploy.results import Evaluation, Export, Prediction
@@ -21,6 +21,7 @@ from .saved.card import read_card
 if TYPE_CHECKING:
     from torch import nn
 
+    from .deploy.runtime import Session
     from .saved.model import Model
 
 PathLike = str | os.PathLike[str]
@@ -70,12 +71,12 @@ def load(run: PathLike) -> Model:
     return model.load(run)
 
 
-def predict(run: PathLike, paths: PathLike | Iterable[PathLike]) -> list[Prediction]:
+def predict(run: PathLike | Model, paths: PathLike | Iterable[PathLike]) -> list[Prediction]:
     """A label for each image in the files and folders. Unreadable ones are warned of."""
-    from .deploy.prediction import images_in, open_session, predictions
+    from .deploy.prediction import images_in, predictions
 
-    files = images_in(_paths(paths))
-    results = list(predictions(open_session(expanded(run)), files))
+    files = images_in(each_path(paths))
+    results = list(predictions(_session(run), files))
     skipped = [result for result in results if isinstance(result, Skipped)]
     if len(skipped) == len(results):
         raise UserError(f"no readable images ({skipped[0]})")
@@ -91,18 +92,14 @@ def evaluate(
     cache_dir: PathLike = Config.cache_dir,
 ) -> Evaluation:
     """Accuracy on the test split of `data`, or on all of it, less the model's training images."""
-    from .deploy.prediction import open_session, session_of
-
-    if isinstance(run, str | os.PathLike):
-        path = expanded(run)
-        session, folder = open_session(path), path if path.is_dir() else path.parent
-    else:
-        session, folder = session_of(run), run.folder
+    session = _session(run)
     from .deploy import evaluation
     from .deploy.origin import Origin
 
+    path = expanded(run) if isinstance(run, str | os.PathLike) else run.folder
+    origin = Origin.read(path if path.is_dir() else path.parent)
     folders = expanded(data_dir), expanded(cache_dir)
-    return evaluation.evaluate(session, Origin.read(folder), _data(data), *folders)
+    return evaluation.evaluate(session, origin, _data(data), *folders)
 
 
 def export(
@@ -128,21 +125,23 @@ def add_class(
     """Write a new run whose model also knows the class that the images show, and return it."""
     from .deploy.prediction import images_in
 
-    files, model = images_in(_paths(paths)), _classifier(run)
+    files, model = images_in(each_path(paths)), _classifier(run)
     from .deploy import adding
 
     _warn(adding.add_class(model, name, files, expanded(out)))
     return expanded(out)
 
 
+def _session(run: PathLike | Model) -> Session:
+    from .deploy.prediction import open_session, session_of
+
+    return open_session(expanded(run)) if isinstance(run, str | os.PathLike) else session_of(run)
+
+
 def _classifier(run: PathLike | Model) -> Model:
     model = load(run) if isinstance(run, str | os.PathLike) else run
     model.classifier()
     return model.eval()
-
-
-def _paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
-    return [expanded(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
 def _data(data: PathLike) -> str | Path:

@@ -13,7 +13,7 @@ from dataclasses import asdict
 from typing import Any, get_args
 
 from datamodules import DataError, Skipped
-from datamodules.disk import expanded
+from datamodules.disk import existing, expanded
 from evolution.space import SearchError
 
 from . import api, printing
@@ -93,6 +93,9 @@ def evaluate(options: Namespace) -> None:
 def add_class(options: Namespace) -> None:
     from .deploy.prediction import images_in
 
+    # A class may well be named after its folder, but not after a file or a longer path.
+    if (path := existing(options.name)) and (path.is_file() or path.name != options.name):
+        raise UserError(f"{options.name} is a path; give the class's name before its images")
     files, model = images_in(options.paths), api.load(options.run)
     from .deploy import adding
 

@@ -1,7 +1,7 @@
 """Paths as users type them, and files that appear whole."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -9,6 +9,11 @@ from typing import IO
 
 def expanded(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's raises for an unknown user.
+
+
+def each_path(paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> list[Path]:
+    """From one path or several."""
+    return list(map(expanded, [paths] if isinstance(paths, str | os.PathLike) else paths))
 
 
 def existing(text: Path | str) -> Path | None:

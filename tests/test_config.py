@@ -90,6 +90,7 @@ BOMB = "trainer:\n  a0: &a0 [x, x]\n" + "".join(
         ("UTF-8", "name: café".encode("cp1252")),
         ("save it as UTF-8", CLEAN.encode("utf-16")),
         (r"mean finetune.epochs\?", "epochs: 1"),
+        ("mean finetune.learning_rate", "learning-rate: 1"),
         (r"mean out\?", "output: here"),
         ("must be a number", "minutes: 5m"),
         ("no config file", "__include__: mine.yaml"),

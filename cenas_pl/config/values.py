@@ -103,12 +103,12 @@ def _locate(key: str) -> tuple[list[str], Any]:
             return [*known.split("."), key.removeprefix(f"{known}.")], get_args(hint)[1]
     if key == "config":
         raise UserError("unknown key config; a file builds on another with __include__: NAME")
-    name = key.rpartition(".")[2]
+    name = key.rpartition(".")[2].replace("-", "_")
     # Every system has epochs, but it is fine-tuning that they all share.
     namesakes = [k for k in HINTS if k.endswith(f".{name}")]
     namesakes = [k for k in namesakes if k.startswith("finetune.")] or namesakes
     close = partial(difflib.get_close_matches, key, HINTS, 1)
-    near = close(0.85) or namesakes or close(0.65)
+    near = close(0.9) or namesakes or close(0.65)
     fix = f"did you mean {' or '.join(near)}?" if near else "see cenas train --help"
     raise UserError(f"unknown key {key[:80]!r}; {fix}")
 

@@ -55,6 +55,8 @@ def export(
         raise UserError(f"unknown format {format!r}; choose from {', '.join(FILES)}")
     if out and out.exists():
         raise UserError(f"{out} exists; choose another --out")
+    if out and out.suffix.lower() != (suffix := Path(FILES[format]).suffix):
+        raise UserError(f"--format {format} writes a {suffix} file, not {out}; change one of them")
     found = _find_data(model, data, data_dir, cache_dir)
     notes = list(found.notes)
 

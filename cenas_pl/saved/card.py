@@ -34,7 +34,8 @@ class _Version:
 def read_card(folder: Path) -> Card:
     path = folder / "model.json"
     if not os.path.lexists(path):
-        raise UserError(f"{folder} has no model.json; give the folder of a finished run")
+        problem = "has no model.json" if os.path.lexists(folder) else "does not exist"
+        raise UserError(f"{folder} {problem}; give the folder of a finished run")
     with reading(path, MAX_JSON_BYTES) as content:
         version = msgspec.json.decode(content, type=_Version).format
         if version > FORMAT:

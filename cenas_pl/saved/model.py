@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
-from datamodules.disk import expanded
+from datamodules.disk import each_path, expanded
 from datamodules.reader import read_image
 
 from ..errors import UserError
@@ -50,10 +50,10 @@ class Model(nn.Module):
             )
         return self.network
 
-    def read(self, paths: Iterable[str | PathLike[str]]) -> Tensor:
+    def read(self, paths: str | PathLike[str] | Iterable[str | PathLike[str]]) -> Tensor:
         """Image files as a batch for this model: floats in 0..1, [count, 3, size, size]."""
         size = self.classifier().size
-        pixels = np.stack([read_image(expanded(path), size) for path in paths])
+        pixels = np.stack([read_image(path, size) for path in each_path(paths)])
         return torch.from_numpy(pixels).permute(0, 3, 1, 2).to(self.network.device) / 255
 
 

@@ -50,6 +50,7 @@ def test_refusals_leave_nothing_behind(cenas, run, photos, tmp_path):
     for words, (name, paths, folder) in {
         "already has": (" One", images, out),
         "1 to 255": (" ", images, out),
+        "is a path": (images / "000.png", images / "001.png", out),
         "exists": ("four", images, run),
         "inside": ("four", images, run / "new"),
         "no readable": ("four", tmp_path / "empty.png", out),

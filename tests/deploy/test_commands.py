@@ -59,6 +59,8 @@ def test_predict_agrees_with_pytorch(cenas, finished_run, photos):
     assert [float(row["confidence"]) for row in found] == pytest.approx(
         confidence.tolist(), abs=1e-4
     )
+    assert cenas_pl.predict(model, photos) == cenas_pl.predict(finished_run, photos)
+    assert torch.equal(model.read(found[0]["path"]), model.read([found[0]["path"]]))
 
 
 def test_predict_imports_no_torch_and_survives_a_closed_pipe(finished_run, photos):
@@ -210,6 +212,8 @@ def test_mistakes_get_one_line(cenas, finished_run, photos, tmp_path, write_digi
         "same names": ["evaluate", finished_run, tmp_path / "other"],
         "onnx-int8": ["export", finished_run, "--format", "tflite"],
         "exists": ["export", finished_run, "--out", finished_run / "model.json"],
+        "writes a .onnx": ["export", finished_run, "--out", tmp_path / "model.pt2"],
+        "does not exist": ["evaluate", tmp_path / "gone", photos],
         "budget.macs?": ["train", "--budget.mac", "5"],
     }.items():
         assert cenas(*arguments).refused(words), arguments

@@ -105,7 +105,7 @@ def compared(
             for seed, each in zip(seeds, networks[name], strict=True)
         }
         run.fit(jobs, time_share=1.0)
-    found = {}
+    found: dict[str, dict[str, Any]] = {}
     for name, tree in nodes.items():
         tests = [system.test(network)["test_perplexity"] for network in networks[name]]
         found[name] = networks[name][0].cost() | {

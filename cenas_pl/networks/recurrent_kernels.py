@@ -35,9 +35,9 @@ def _forward(values, program, starts, size, block: tl.constexpr):
         elif function == 1:
             y = a * b
         elif function == 2:
-            y = 2 * tl.sigmoid(2 * a) - 1
+            y = 2 / (1 + tl.exp(-2 * a)) - 1
         elif function == 3:
-            y = tl.sigmoid(a)
+            y = 1 / (1 + tl.exp(-a))
         elif function == 4:
             y = tl.where(a < 0, 0.0, a)
         elif function == 5:

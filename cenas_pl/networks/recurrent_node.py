@@ -58,7 +58,7 @@ class Layers(nn.Module):
         self.units, self.music, self.dropout = units, first.music, first.dropout
         self.projections = max(len(layer.tree.projections) for layer in layers)
         self.layers, trees = tuple(layers), [layer.tree for layer in layers]
-        self.architecture: object = self.layers
+        self.architecture: object = self.layers  # It names checkpoints.
         self.embeds = self.music and any("x" in tree.symbols for tree in trees)
         self.cells = Cell(first.tree) if count == 1 else Cells(trees, self.projections)
         rows, inputs = self.projections * units, first.symbols if first.music else units
@@ -94,10 +94,8 @@ class Layers(nn.Module):
     def states(self, inputs: Tensor, state: State | None = None) -> tuple[Tensor, State]:
         """Outputs [layers, units, time, batch] for `inputs` [layers, inputs, time, batch]."""
         count, shape, inputs = len(self.layers), inputs.shape[2:], inputs.flatten(2)
-        batch, drives = (
-            shape[1],
-            torch.baddbmm(self.bias.view(count, -1, 1), self.from_input, inputs),
-        )
+        batch = shape[1]
+        drives = torch.baddbmm(self.bias.view(count, -1, 1), self.from_input, inputs)
         h, c, d = state or self.table.new_zeros(3, count, self.units, batch)
         outputs = []
 

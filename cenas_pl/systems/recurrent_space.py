@@ -142,7 +142,8 @@ class NodeSpace(Space[Tree]):
         return genome if self.full.layer(genome).units else LSTM
 
     def evaluate(self, candidates: Sequence[Candidate[Tree]]) -> list[Evaluation]:
-        nodes, fitness = [candidate.genome for candidate in candidates], {}
+        nodes = [candidate.genome for candidate in candidates]
+        fitness: dict[Tree, float] = {}
         for group in self.proxy.groups(nodes, self.train.window):
             fitness.update(zip(group, self._fitness(group), strict=True))
         return [Evaluation({"fitness": fitness[n]} | self.full.layer(n).cost()) for n in nodes]

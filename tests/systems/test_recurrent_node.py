@@ -14,11 +14,12 @@ import cenas_pl
 from cenas_pl.config.parser import make_config
 from cenas_pl.errors import UserError
 from cenas_pl.networks.base import Network
+from cenas_pl.networks.recurrent_cells import Cells
 from cenas_pl.networks.recurrent_node import Layer, Layers, RecurrentNetwork, surprise
 from cenas_pl.systems.recurrent_node import RecurrentNodes
 from evolution.genomes import recurrent_node as trees
 from evolution.genomes import recurrent_operators as operators
-from evolution.genomes.recurrent_node import LSTM, parse
+from evolution.genomes.recurrent_node import LSTM, SEEDS, parse
 from evolution.space import Candidate
 
 TINY = {
@@ -28,12 +29,15 @@ TINY = {
         "proxy_batches": 5,
         "window": 4,
         "playoff": 2,
-        "rates": [0.01, 1],
+        "rates": [0.001, 0.1],
     },
     "search": {"population": 3, "generations": 1},
-    "finetune": {"epochs": 0.01, "min_steps": 40, "finalists": 2, "learning_rate": 0.05},
+    "finetune": {"epochs": 0.01, "min_steps": 40, "finalists": 1, "learning_rate": 0.5},
     "wandb": {"mode": "disabled"},
 }
+
+
+EVERYTHING = parse("h(mul(sin(d(add(x, tanh(d_prev)))), complement(relu(mul(b2, sigmoid(b2))))))")
 
 
 def lineage(rng, steps):
@@ -65,6 +69,38 @@ def test_the_lstm_tree_matches_pytorchs_cell():
         expected.append(state[0])
     found = network.states(inputs.permute(2, 0, 1)[None])[0][0].permute(1, 2, 0)
     torch.testing.assert_close(found, torch.stack(expected), atol=1e-6, rtol=0)
+
+
+def test_the_gru_tree_matches_pytorchs_cell():
+    torch.manual_seed(0)
+    cell, network = nn.GRUCell(5, 7, bias=False), RecurrentNetwork(Layer(SEEDS["gru"], 7, 5, True))
+    network.from_input.data[0, :21] = cell.weight_ih
+    network.from_output.data[0, :14], network.from_output.data[0, 21:] = cell.weight_hh.split(14)
+    inputs, expected = torch.randn(9, 3, 5), [None]
+    for step in inputs:
+        expected.append(cell(step, expected[-1]))
+    found = network.states(inputs.permute(2, 0, 1)[None])[0][0].permute(1, 2, 0)
+    torch.testing.assert_close(found, torch.stack(expected[1:]), atol=1e-6, rtol=0)
+
+
+def test_steps_that_change_nothing_are_dropped():
+    padded = parse("h(complement(complement(relu(sigmoid(c(b1))))))")
+    assert str(padded) == "h(sigmoid(b1))"
+
+
+def test_a_mutation_never_only_renames_a_projection():
+    for seed in range(100):
+        child = operators.swap(LSTM, Random(seed))
+        assert len(child.projections) != 4 or child.projections == LSTM.projections
+        assert child != LSTM
+
+
+def test_crossover_joins_two_changes_though_one_reorders_the_arguments():
+    one = parse("h(mul(sigmoid(add(b1, mul(b1, x))), tanh(relu(b2))))")
+    other = parse("h(mul(sigmoid(b1), tanh(sin(b2))))")
+    both = parse("h(mul(sigmoid(add(b1, mul(b1, x))), tanh(sin(b2))))")
+    children = {operators.homologous(one, other, Random(seed)) for seed in range(20)}
+    assert both in children and all(child.projections == ["b1", "b2"] for child in children)
 
 
 def test_mirror_images_are_one_tree():
@@ -109,22 +145,36 @@ def test_a_malformed_tree_is_refused(bad):
 @pytest.mark.parametrize("music", [False, True])
 def test_layers_side_by_side_compute_what_each_does_alone(music):
     torch.manual_seed(0)
-    found = [parse("h(b5)"), *lineage(Random(1), 12)[::3]]
-    assert any("d" in tree.symbols for tree in found)
+    found = [parse("h(b5)"), EVERYTHING, *lineage(Random(1), 12)[::3]]
+    assert {"d", "x", "complement"} <= {name for tree in found for name in tree.symbols}
     layers = [Layer(tree, 4 + index % 2, 6, music) for index, tree in enumerate(found)]
     steps = torch.rand(2, 5, 6) < 0.5 if music else torch.randint(6, (2, 5))
 
-    def logits(group):
-        network = Layers(group, 5)
+    def logits(group, units):
+        network = Layers(group, units)
         network.reset(0, torch.zeros(6))
         return network(steps)
 
-    torch.testing.assert_close(logits(layers), torch.cat([logits([layer]) for layer in layers]))
+    alone = [logits([layer], layer.units) for layer in layers]
+    torch.testing.assert_close(logits(layers, 8), torch.cat(alone))
+
+
+def test_the_gpu_kernels_give_pytorchs_values_and_gradients(monkeypatch):
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    monkeypatch.setenv("TRITON_INTERPRET", str(int(device == "cpu")))
+    pytest.importorskip("triton")
+    cells = Cells([parse("h(b1)"), parse("h(mul(b1, b1))"), EVERYTHING, LSTM], 4).to(device)
+    torch.manual_seed(0)
+    leaves = torch.randn(4 * 7, 20, 15, device=device, requires_grad=True)
+    results = cells.fused(leaves), cells.staged(leaves)
+    torch.testing.assert_close(*results)
+    weights = torch.randn_like(results[0])
+    torch.testing.assert_close(*(torch.autograd.grad(each, leaves, weights) for each in results))
 
 
 @pytest.mark.parametrize("music", [False, True])
 def test_costs_are_those_of_the_built_network(music):
-    for tree in lineage(Random(2), 6)[::4]:
+    for tree in [EVERYTHING, *lineage(Random(2), 6)[::4]]:
         layer = Layer(tree, 5, 9, music)
         assert layer.cost() == Network.cost(RecurrentNetwork(layer))
 
@@ -149,6 +199,22 @@ def test_no_node_has_more_parameters_than_the_lstm_or_exceeds_the_budget(text):
             system(text, **{key: 3})
 
 
+def test_a_dropped_projection_buys_units(text):
+    nodes = system(text)
+    # 12 units with four projections and 8 tokens have 1,304 parameters. 13 with three have 1,165.
+    assert nodes.network(LSTM).cost()["params"] == 1304
+    assert nodes.network(SEEDS["coupled_lstm"]).units == 13
+
+
+def test_scoring_in_pieces_carries_the_state_on(text):
+    nodes = system(text)
+    network, steps = nodes.network(EVERYTHING), nodes.data.validation.steps[None]
+    nodes.job(network, final=False)
+    assert steps.shape[1] > 48
+    expected = surprise(network.eval()(steps[:, :-1]), steps[:, 1:])[0]
+    torch.testing.assert_close(-nodes.validate(network), expected)
+
+
 def test_a_candidate_scores_the_same_alone_in_company_and_after_pickling(text):
     space = system(text, **{"finetune.bf16": False}).space(None)
     candidates = [Candidate(space.sample(Random(seed))) for seed in range(4)]
@@ -160,7 +226,7 @@ def test_a_run_on_text_gives_a_model_that_continues_it(text, tmp_path):
     run = cenas_pl.train(text, config="recurrent_node", out=tmp_path / "run", **TINY)
     result, model = json.loads((run / "result.json").read_text()), cenas_pl.load(run)
     assert max(result[name]["test_perplexity"] for name in ("model", "baseline")) < 2
-    assert result["baseline"]["learning_rate"] == 0.05
+    assert [result[name]["learning_rate"] for name in ("model", "baseline")] == [0.5 * 0.1] * 2
     logits = model(torch.tensor([[model.classes.index(letter) for letter in "abcde"]]))
     assert "".join(model.classes[index] for index in logits[0].argmax(1)) == "bcdef"
 

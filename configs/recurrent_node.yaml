@@ -12,9 +12,12 @@ recurrent_node:
   proxy_batches: 200
 search:
   algorithm: stagnation
-  population: 12
+  population: 16
   generations: 4
-  selector_options: {tournsize: 3}
+  crossover_rate: 0.5
+  mutation_rate: 0.3
+  adaptive: true
+  selector_options: {tournsize: 4}
 finetune:
   finalists: 1
   trial: 0

@@ -1,6 +1,6 @@
 """What a user would do instead with a folder of photos: fine-tune a small model, or prune one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from itertools import product
@@ -13,6 +13,7 @@ from torch import nn
 
 from cenas_pl.config import Config
 from cenas_pl.expansion.head import solve_head
+from cenas_pl.expansion.norms import rebase_norms
 from cenas_pl.expansion.sources import timm_model
 from cenas_pl.expansion.teacher import FrozenTeacher
 from cenas_pl.expansion.tracing import trace
@@ -20,6 +21,8 @@ from cenas_pl.networks.base import as_floats
 from cenas_pl.networks.graph import GraphNetwork
 from cenas_pl.systems.images import ImageTask
 from cenas_pl.training import Job
+from cenas_pl.training.augment import Augmented
+from cenas_pl.training.devices import TrainerOptions
 from cenas_pl.training.distill import draw_views, teach
 from cenas_pl.training.learner import fit_together, side_by_side
 from cenas_pl.training.task import Task
@@ -31,7 +34,7 @@ MODELS = {
 }
 PRUNED = "timm/mobilenetv3_small_100", (96, 128)
 RECIPES = {"frozen norms": (True, 3e-4), "live norms": (False, 1.5e-3)}
-STEPS, DISTILLED_STEPS = 300, 600
+STEPS = 300
 PRUNING_STEPS = 40
 
 
@@ -41,7 +44,7 @@ def fine_tuned(config: Config, distilled: bool) -> list[dict[str, Any]]:
     for name, sizes in MODELS.items():
         module = timm_model(name, num_classes=len(task.classes))
         networks |= {f"{name} at {size} px": _traced(module, size) for size in sizes}
-    return _trained(task, networks, distilled)
+    return _trained(task, (_as_ours if distilled else _plainly)(task, networks))
 
 
 def pruned(config: Config, budgets: Sequence[float]) -> list[dict[str, Any]]:
@@ -51,7 +54,7 @@ def pruned(config: Config, budgets: Sequence[float]) -> list[dict[str, Any]]:
         for size in sizes
         for macs, network in _pruning(task, name, size, budgets)
     }
-    return _trained(task, networks, distilled=False)
+    return _trained(task, _plainly(task, networks))
 
 
 def _traced(module: Any, size: int) -> GraphNetwork:
@@ -100,26 +103,41 @@ def _pruning(
         module.zero_grad()
 
 
-def _trained(
-    task: ImageTask, networks: dict[str, GraphNetwork], distilled: bool
-) -> list[dict[str, Any]]:
-    """Each network under each recipe."""
-    config, jobs = task.config, dict[str, Job]()
-    if distilled:
-        teacher = FrozenTeacher(str(config.distill.teacher))
-        teacher.learn(task.data.train, len(task.classes), config.trainer)
-        views = draw_views(task.data.train, len(task.classes), config.distill, config.finetune)
-        views = teach(views, teacher, config.distill, config.trainer)
-    steps = min(config.finetune.min_steps, DISTILLED_STEPS if distilled else STEPS)
+def _plainly(task: ImageTask, networks: dict[str, GraphNetwork]) -> dict[str, Job]:
+    """Each network under each recipe, with shifts and flips."""
+    jobs, config = dict[str, Job](), task.config
+    plain = replace(config.finetune, turn=0, zoom=0, colour=0, epochs=1)
     for (name, network), (title, (frozen, rate)) in product(networks.items(), RECIPES.items()):
-        job = task.job(deepcopy(network), final=True)
-        examples = views.resized(network.size) if distilled else job.examples
-        recipe = replace(job.recipe, learning_rate=rate, min_steps=steps)
-        job = replace(job, examples=examples, recipe=recipe, frozen_norms=frozen, epoch=1)
+        recipe = replace(plain, learning_rate=rate, min_steps=min(plain.min_steps, STEPS))
+        images = Augmented(task.data.train.resized(network.size), recipe)
+        job = Job(deepcopy(network), images, recipe, config.seed, epoch=1, frozen_norms=frozen)
         jobs[f"{name}, {title}"] = job
-    tasks, count = [Task.resumed(job) for job in jobs.values()], side_by_side(config.trainer)
+    return jobs
+
+
+def _as_ours(task: ImageTask, networks: dict[str, GraphNetwork]) -> dict[str, Job]:
+    """With all that our finalists get: rebased norms, the teacher's views and the recipe."""
+    config, train, jobs = task.config, task.data.train, dict[str, Job]()
+    teacher = FrozenTeacher(config.distill.timm_teachers)
+    teacher.learn(train, len(task.classes), config.trainer)
+    views = draw_views(train, len(task.classes), config.distill, config.finetune)
+    views = teach(views, teacher, config.distill, config.trainer)
+    for name, network in networks.items():
+        examples = views.resized(network.size)
+        rebase_norms(network, examples.take(torch.arange(min(len(views), 128)))[0])
+        network.freeze(config.finetune.frozen)
+        jobs[name] = Job(network, examples, config.finetune, config.seed, epoch=len(train))
+    return jobs
+
+
+def fit_all(jobs: Iterable[Job], trainer: TrainerOptions) -> None:
+    tasks, count = list(map(Task.resumed, jobs)), side_by_side(trainer)
     for start in range(0, len(tasks), count):
-        fit_together(tasks[start : start + count], config.trainer)
+        fit_together(tasks[start : start + count], trainer)
+
+
+def _trained(task: ImageTask, jobs: dict[str, Job]) -> list[dict[str, Any]]:
+    fit_all(jobs.values(), task.config.trainer)
     return [{"name": name, **_figures(task, job.network)} for name, job in jobs.items()]
 
 

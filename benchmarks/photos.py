@@ -10,16 +10,20 @@ import time
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
+from scipy.stats import spearmanr
 
 from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
 from cenas_pl.deploy.latency import latency_ms
+from cenas_pl.networks.base import Network
 from cenas_pl.networks.graph import Graph, GraphNetwork
-from cenas_pl.pipeline import run_pipeline
+from cenas_pl.pipeline import evolve, run_pipeline
+from cenas_pl.running.sitting import started
+from cenas_pl.systems.cenas import Cenas
 
 from . import peers
 from .resumable import arguments, kept
@@ -31,6 +35,7 @@ OURS = {
     "undistilled": ["--distill.teacher", "null"],
 }
 PEERS = ["finetune", "finetune_distilled", "pruning"]
+RANKED = 12
 Row = dict[str, Any]
 
 
@@ -42,6 +47,27 @@ def evolved(config: Config) -> Row:
         )
     extras = {"seconds": result["seconds"], "fitness": result["search"]["best_fitness"]}
     return result["model"] | extras | {"architecture": card["architecture"]}
+
+
+def ranked(config: Config) -> list[Row]:
+    """Candidates from the fittest of a search to the least fit, each trained in full."""
+    system = Cenas(config)
+    with tempfile.TemporaryDirectory() as folder, started(system, Path(folder), 0) as run:
+        best = evolve(system.space(run), run).best
+        records = [best[round(at)] for at in np.linspace(0, len(best) - 1, RANKED)]
+        jobs = [system.job(system.network(r.genome, None), final=True) for r in records]
+    peers.fit_all(jobs, config.trainer)
+    figures = (system.test(cast(Network, job.network)) for job in jobs)
+    return [record.metrics | tested for record, tested in zip(records, figures, strict=True)]
+
+
+def correlations(rows: list[Row]) -> Row:
+    """Spearman's, with test accuracy. `accuracy` is the held-out one, without the charges."""
+    final = [row["test_accuracy"] for row in rows]
+    return {
+        name: round(float(spearmanr([row[name] for row in rows], final).statistic), 2)
+        for name in ("fitness", "accuracy")
+    }
 
 
 def peer(arm: str, config: Config, budgets: list[float]) -> list[Row]:
@@ -93,11 +119,15 @@ def summarise(folder: Path, sets: list[str], budgets: list[float]) -> Row:
         values = [np.mean(seeds) for seeds in row.values()]
         mean = np.exp(np.mean(np.log(values))) if title.endswith("over ours") else np.mean(values)
         row["mean"] = round(float(mean), 2)
+    for name, macs in cells:
+        for rows in read(f"{name}-ranks-{macs:g}-0.json"):
+            summary.setdefault("rank correlation", {})[f"{name} {macs:g}"] = correlations(rows)
     return summary
 
 
 def main() -> None:
-    parser = arguments(__doc__, "photos", [*OURS, *PEERS], "holds a folder of photos for each set")
+    arms = [*OURS, "ranks", *PEERS]
+    parser = arguments(__doc__, "photos", arms, "holds a folder of photos for each set")
     parser.add_argument("--sets", nargs="+", default=["flowers", "trashnet", "insects"])
     parser.add_argument("--budgets", type=float, nargs="+", default=[2.5e6, 5e6, 1e7])
     parser.set_defaults(seeds=[0])
@@ -105,12 +135,14 @@ def main() -> None:
     for arm, name in product(options.arms, options.sets):
         shared = [str(Path(options.data_dir, name)), "--finetune.baseline", "false", *overrides]
         if arm in PEERS:
-            measure = partial(peer, arm, parse_config(shared), options.budgets)
-            kept(options.results / f"{name}-{arm}.json", measure)
+            peers_runs = partial(peer, arm, parse_config(shared), options.budgets)
+            kept(options.results / f"{name}-{arm}.json", peers_runs)
             continue
         for seed, macs in product(options.seeds, options.budgets):
-            config = parse_config([*shared, *OURS[arm], f"--budget.macs={macs}", f"--seed={seed}"])
-            kept(options.results / f"{name}-{arm}-{macs:g}-{seed}.json", partial(evolved, config))
+            cell = [f"--budget.macs={macs}", f"--seed={seed}"]
+            config = parse_config([*shared, *OURS.get(arm, []), *cell])
+            measure = partial(ranked if arm == "ranks" else evolved, config)
+            kept(options.results / f"{name}-{arm}-{macs:g}-{seed}.json", measure)
     print(json.dumps(summarise(options.results, options.sets, options.budgets)))
 
 

@@ -26,6 +26,34 @@ def test_moving_equals_padding_by_the_edge_and_cropping(down, right, flip):
     np.testing.assert_array_equal(moved, padded[..., 3 - down : 13 - down, 3 - right : 13 - right])
 
 
+@pytest.mark.parametrize(
+    ("quarters", "down", "flip"), [(0, 2, 0), (0, -1, 1), (1, 0, 0), (-1, 0, 0)]
+)
+def test_warping_equals_shifting_mirroring_and_quarter_turns(quarters, down, flip):
+    images = torch.randint(255, (2, 3, 10, 10), dtype=torch.uint8)
+    plain = [down / 10, 0.1 * (not quarters), flip]
+    expected = np.rot90(move(images, torch.tensor([plain] * 2)), quarters, (2, 3))
+    warped = move(images, torch.tensor([[*plain, quarters * np.pi / 2, 0, 0, 0, 0]] * 2))
+    np.testing.assert_array_equal(warped, expected)
+
+
+def test_zooming_equals_resizing_and_cropping():
+    images = torch.randint(255, (2, 3, 8, 8), dtype=torch.uint8)
+    doubled = nn.functional.interpolate(images.float(), 16, mode="bilinear")
+    zoomed = move(images, torch.tensor([[0, 0, 0, 0, np.log(2), 0, 0, 0]] * 2).float())
+    np.testing.assert_allclose(zoomed, doubled[..., 4:12, 4:12], atol=0.51)
+
+
+def test_recolouring_scales_saturation_then_contrast_then_brightness():
+    images = torch.randint(60, 160, (1, 3, 6, 6), dtype=torch.uint8)
+    x = images.numpy().astype(float)
+    x = x.mean(1, keepdims=True) + 0.5 * (x - x.mean(1, keepdims=True))
+    x = 0.9 * (x.mean() + 1.2 * (x - x.mean()))
+    np.testing.assert_allclose(
+        move(images, torch.tensor([[0, 0, 0, 0, 0, -0.5, 0.2, -0.1]])), x, atol=0.51
+    )
+
+
 def views_of(settings, classes=3):
     torch.manual_seed(0)
     images = Images.from_arrays(np.tile(GREYS[:, None, None], (1, 8, 8)), LABELS)
@@ -66,6 +94,15 @@ def test_with_many_classes_the_unlikely_ones_share_what_is_left():
     views = teach(views_of(settings, 1000), Teacher(), settings, {"accelerator": "cpu"})
     np.testing.assert_allclose(views.take(torch.arange(12))[1], soft.expand(12, -1), atol=1e-6)
     assert views.shares.shape == (12, 16)
+
+
+def test_views_that_are_drawn_once_are_the_same_views():
+    images = Images.from_arrays(
+        np.random.default_rng(0).integers(255, size=(6, 8, 8, 3), dtype=np.uint8), LABELS
+    )
+    views = draw_views(images, 3, Distill(views=5000), Recipe(turn=20, zoom=0.2, colour=0.2))
+    some = torch.arange(0, 5000, 37)
+    torch.testing.assert_close(views.drawn().take(some), views.take(some))
 
 
 def test_hidden_images_show_in_no_view():

@@ -127,6 +127,20 @@ def test_classes_that_are_mirror_images_are_not_mixed_up(
     assert ("Mirroring changes" in (folder / "report.html").read_text()) == mirror_images
 
 
+def test_classes_that_differ_in_brightness_are_not_recoloured(train, tmp_path):
+    noise = np.random.default_rng(0)
+    for label, grey in (("dim", 100), ("bright", 125)):
+        (tmp_path / "set" / label).mkdir(parents=True)
+        for number in range(20):
+            pixels = noise.integers(grey, grey + 6, (8, 8), np.uint8)
+            Image.fromarray(pixels).save(tmp_path / "set" / label / f"{number}.png")
+    recipe = {"colour": 0.3, "turn": 10, "frozen": 0.3, "baseline": False}
+    folder, result = train(tmp_path / "set", finetune=recipe)
+    assert result["model"]["test_accuracy"] > 0.85
+    report = (folder / "report.html").read_text()
+    assert "Recolouring changes" in report and "Turning changes" not in report
+
+
 def test_blank_images_give_a_model_and_no_nan(train, tmp_path):
     for label, grey in (("black", 0), ("white", 250)):
         (tmp_path / "blank" / label).mkdir(parents=True)

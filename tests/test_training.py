@@ -67,6 +67,15 @@ def test_any_checkpoint_leads_to_the_same_bits(optimizer, tmp_path, monkeypatch)
         assert path.read_bytes() == whole
 
 
+def test_frozen_layers_keep_their_weights_and_statistics():
+    job = make_job()
+    job.network[:2].requires_grad_(False)
+    before = deepcopy(job.network)
+    fit(job, CPU)
+    torch.testing.assert_close(job.network[:2].state_dict(), before[:2].state_dict())
+    assert not torch.equal(job.network[4].weight, before[4].weight)
+
+
 def test_a_job_with_no_time_takes_its_least_steps():
     job = replace(make_job(epochs=1e6), seconds=0, least_steps=30)
     assert fit(job, CPU).step == 30

@@ -39,7 +39,13 @@ class Recipe:
     shift: float = 0.1
     """The largest random shift of an image, as a share of its side."""
     flip: bool = True
-    """Mirror images at random. `cenas` fine-tunes without it if it changes their class."""
+    """Mirror images at random."""
+    turn: float = 0.0
+    """The largest random rotation in degrees."""
+    zoom: float = 0.0
+    """The largest random magnification or reduction: 0.25 is by a factor of 1.25."""
+    colour: float = 0.0
+    """The largest random change of brightness, contrast and saturation, as a share."""
     bf16: bool = True
     """Train in bfloat16 on devices that have it natively."""
 
@@ -47,7 +53,13 @@ class Recipe:
         at_least(self, 0, "epochs", "min_steps", "learning_rate", "weight_decay")
         at_least(self, 0, "max_gradient_norm")
         at_least(self, 1, "batch_size")
-        within(self, 0, 0.5, "label_smoothing", "shift")
+        within(self, 0, 0.5, "label_smoothing", "shift", "colour")
+        within(self, 0, 1, "zoom")
+        within(self, 0, 180, "turn")
+
+    @property
+    def distorts(self) -> bool:
+        return bool(self.turn or self.zoom or self.colour)
 
 
 @dataclass
@@ -131,8 +143,8 @@ class Expansion:
 class Distill:
     """Soft labels for the finalists."""
 
-    teacher: str | None = "baseline"
-    """`baseline` for the fine-tuned source, `timm/NAME` for a frozen model, or null for none."""
+    teacher: str | list[str] | None = "baseline"
+    """`baseline` for the fine-tuned source, one or more frozen `timm/NAME`, or null for none."""
     views: int = 100_000
     """How many augmented views the teacher labels, and at least two for each image."""
     mix: float = 0.5
@@ -144,9 +156,15 @@ class Distill:
 
     def __post_init__(self) -> None:
         at_least(self, 1, "views")
-        if self.teacher not in (None, "baseline") and not str(self.teacher).startswith("timm/"):
+        if not all(name.startswith("timm/") for name in self.timm_teachers):
             raise UserError(f"distill.teacher must be baseline, timm/NAME or null: {self.teacher}")
         within(self, 0, 1, "mix", "replay", "weight")
+
+    @property
+    def timm_teachers(self) -> list[str]:
+        if isinstance(self.teacher, list):
+            return self.teacher
+        return [] if self.teacher in (None, "baseline") else [str(self.teacher)]
 
 
 @dataclass
@@ -161,13 +179,15 @@ class Finetune(Recipe):
     """The first round of successive halving, as a share of the epochs; 0 trains all in full."""
     holdout: float = 0.1
     """The share of training data that judges finalists; with 0, training data does."""
+    frozen: float = 0.0
+    """With `cenas`, this share of a finalist's layers, from the first on, is not trained."""
     baseline: bool = True
     """Also fine-tune the source plainly, for comparison."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         at_least(self, 1, "finalists", "keep")
-        within(self, 0, 1, "trial")
+        within(self, 0, 1, "trial", "frozen")
         within(self, 0, 0.5, "holdout")
 
 

@@ -1,4 +1,6 @@
-"""A teacher that needs no training: any frozen timm model under a solved head."""
+"""A teacher that needs no training: any frozen timm models, each under a solved head."""
+
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +16,22 @@ from .sources import timm_model
 
 
 class FrozenTeacher(nn.Module):
+    """It answers with the mean of its members' logits."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(map(_Member, names))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.stack([member(images) for member in self.members]).mean(0)
+
+    def learn(self, images: Images, classes: int, trainer: TrainerOptions) -> None:
+        for member in self.members:
+            assert isinstance(member, _Member)
+            member.learn(images, classes, trainer)
+
+
+class _Member(nn.Module):
     mean: Tensor
     std: Tensor
 
@@ -39,8 +57,7 @@ class FrozenTeacher(nn.Module):
         return self.head(self.embed(images))
 
     @torch.no_grad()
-    def learn(self, images: Images, classes: int, trainer: TrainerOptions) -> Tensor:
-        """Solve the head. Returns each image's logits from a solve without it."""
+    def learn(self, images: Images, classes: int, trainer: TrainerOptions) -> None:
         features, labels = infer(self, images, trainer, self.embed)
         prior = None
         if isinstance(self.classifier, nn.Linear):
@@ -50,4 +67,3 @@ class FrozenTeacher(nn.Module):
         ridge = solve_head(features, labels, classes, prior)
         self.head = nn.Linear(features.shape[1], classes)
         self.head.load_state_dict({"weight": ridge.weight, "bias": ridge.bias})
-        return ridge.held_out

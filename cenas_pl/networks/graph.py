@@ -192,6 +192,11 @@ class GraphNetwork(ImageNetwork):
         [(_, last)] = deque(self.walk(images), maxlen=1)
         return last.flatten(1)
 
+    def freeze(self, share: float) -> None:
+        """Training will leave this share of the layers, from the first on, as they are."""
+        for unit in list(self.units.values())[: round(share * len(self.units))]:
+            unit.requires_grad_(False)
+
     def clear_head(self) -> None:
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)

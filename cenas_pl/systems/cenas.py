@@ -21,7 +21,7 @@ from ..expansion.builtin import BUILT_IN
 from ..expansion.evolved import EvolvedSpace
 from ..expansion.explain import explain
 from ..expansion.express import Source
-from ..expansion.mirroring import mirroring_misleads
+from ..expansion.misleading import misleading
 from ..expansion.nas import NasSpace
 from ..expansion.solved import SolvedSpace
 from ..expansion.space import ExpansionSpace
@@ -42,6 +42,9 @@ SPACES: dict[str, type[SolvedSpace | EvolvedSpace | NasSpace]] = {
     "inherited": NasSpace,
     "scratch": NasSpace,
 }
+CHANGES = {"flip": "Mirroring", "turn": "Turning", "zoom": "Zooming", "colour": "Recolouring"}
+PLAIN_STEPS = 300
+"""A baseline that teaches nothing has no more `min_steps` than a usual fine-tune."""
 BASELINE_TIME_SHARE = 0.3
 TEACHER_TIME_SHARE = 0.2
 TEACHER_IMAGES = 16_000
@@ -68,8 +71,8 @@ class Cenas(ImageSystem[Genome]):
         self.fingerprint = digest(self.fingerprint, self.stock.fingerprint)
         self.wants_front = config.wants_front
         self.teacher: nn.Module | None = None
-        if config.distill.teacher not in (None, "baseline"):
-            self.teacher = FrozenTeacher(str(config.distill.teacher))
+        if config.distill.timm_teachers:
+            self.teacher = FrozenTeacher(config.distill.timm_teachers)
 
     @cached_property
     def probe(self) -> Images:
@@ -98,18 +101,21 @@ class Cenas(ImageSystem[Genome]):
             )
             for number, name in enumerate(self.stock.origins)
         }
-        if self.config.finetune.flip:
-            self._check_mirroring(next(iter(sources.values())))
+        self._drop_misleading_changes(next(iter(sources.values())))
         space_type = SPACES[self.config.expansion.alphas]
         self.expansion: ExpansionSpace = space_type(self.config, sources, self.fitter, self.probe)
         return self.expansion
 
-    def _check_mirroring(self, source: Source) -> None:
+    def _drop_misleading_changes(self, source: Source) -> None:
         config, sizes = self.config, source.anatomy.skeleton.sizes
         images = self.probe.resized(sizes[len(sizes) // 2])
-        if mirroring_misleads(source.network, images, len(self.classes), config.trainer):
-            self.config = replace(config, finetune=replace(config.finetune, flip=False))
-            say(note := "Mirroring changes the class of some images, so training does without it.")
+        names = misleading(
+            config.finetune, source.network, images, len(self.classes), config.trainer
+        )
+        off: dict[str, Any] = dict.fromkeys(names, False)
+        self.config = replace(config, finetune=replace(config.finetune, **off))
+        for name in names:
+            say(note := f"{CHANGES[name]} changes the class of some images, so training omits it.")
             self.notes = [*self.notes, note]
 
     def baseline(self, run: Run) -> Network | None:
@@ -120,7 +126,10 @@ class Cenas(ImageSystem[Genome]):
         uncut = self.fitter.uncut()
         fitting = [genome for genome in uncut if teaches or self.fitter.fits(genome)]
         network = self.expansion.network((fitting or uncut[:1])[-1]).cpu()
-        run.fit({"baseline": super().job(network, final=True)}, BASELINE_TIME_SHARE)
+        job = super().job(network, final=True)
+        if not teaches:
+            job.recipe = replace(job.recipe, min_steps=min(job.recipe.min_steps, PLAIN_STEPS))
+        run.fit({"baseline": job}, BASELINE_TIME_SHARE)
         if teaches:
             self.teacher = network
         return network
@@ -134,7 +143,9 @@ class Cenas(ImageSystem[Genome]):
         return records
 
     def network(self, genome: Genome, weights: bytes | None) -> Network:
-        return self.expansion.network(genome, weights).cpu()
+        network = self.expansion.network(genome, weights).cpu()
+        network.freeze(self.config.finetune.frozen)
+        return network
 
     def job(self, network: Network, final: bool) -> Job:
         assert isinstance(network, ImageNetwork)

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from datamodules.examples import Examples
+from datamodules.examples import Examples, Tensors
 from datamodules.images import Images
 
 from ..config.schema import Distill, Recipe
@@ -18,6 +18,7 @@ from .devices import TrainerOptions, autocast
 from .scoring import Scorer, batch_size
 
 UNLABELLED = -1
+DRAWN_BYTES = 640 * 2**20
 LIKELIEST = 16
 """A view keeps the shares of so many classes, and the others split what is left evenly."""
 
@@ -55,6 +56,18 @@ class Views(Examples):
     def to(self, device: torch.device) -> Self:
         return replace(self._each(lambda tensor: tensor.to(device)), images=self.images.to(device))
 
+    def drawn(self) -> Examples:
+        """The same examples, drawn once and for all if they are small enough."""
+        first = self.take(torch.zeros(1, dtype=torch.long))
+        if len(self) * sum(part.nbytes for part in first) > DRAWN_BYTES:
+            return self
+        x = first[0].new_empty(len(self), self.images.size, self.images.size, 3).permute(0, 3, 1, 2)
+        targets, step = first[1].new_empty(len(self), self.classes), batch_size(self, x.device)
+        for number, batch in enumerate(self.batches(step)):
+            rows = slice(number * step, (number + 1) * step)
+            x[rows], targets[rows] = batch
+        return Tensors(x, targets)
+
     def resized(self, size: int) -> Self:
         return replace(self, images=self.images.resized(size))
 
@@ -81,7 +94,7 @@ def draw_views(images: Images, classes: int, settings: Distill, recipe: Recipe) 
     pairs = torch.stack([first, torch.where(blend > 0, first[torch.randperm(count)], first)], 1)
     labels = images.labels[pairs]
     shares = torch.stack([1 - blend, blend], 1) * (labels != UNLABELLED)
-    moves, rest = draw_moves(2 * count, recipe).view(count, 2, 3), torch.zeros(count, 1)
+    moves, rest = draw_moves(2 * count, recipe).view(count, 2, -1), torch.zeros(count, 1)
     return Views(images, classes, pairs, moves, blend, labels.clamp_min(0), shares, rest)
 
 

@@ -13,6 +13,7 @@ from datamodules.examples import Examples
 
 from ..config import Recipe
 from ..files import derive_seed
+from .distill import Views
 
 BLOCK_VALUES = 1 << 24
 BLOCK_STEPS = 100
@@ -72,13 +73,15 @@ class Job:
         """[steps, batch, ...] from step `first` on. Each depends on the seed and its step alone."""
         values = self.examples.take(torch.zeros(1, dtype=torch.long))[0].numel() * self.batch_size
         length = max(1, min(BLOCK_VALUES // values, BLOCK_STEPS, self.steps // 20))
-        order = _Shuffles(len(self.examples), self.seed)
+        examples, order = self.examples, _Shuffles(len(self.examples), self.seed)
+        if isinstance(examples, Views) and self.steps * self.batch_size > 2 * ranks * len(examples):
+            examples = examples.drawn()
         for step in range(first, self.steps, length):
             end = min(step + length, self.steps)
             indices = order.between(step * self.batch_size, end * self.batch_size)
             indices = indices.view(end - step, -1)[:, rank::ranks]
             _reseed(derive_seed(self.seed, step, rank))
-            x, y = self.examples.take(indices.flatten())
+            x, y = examples.take(indices.flatten())
             yield x.unflatten(0, indices.shape), y.unflatten(0, indices.shape)
 
 

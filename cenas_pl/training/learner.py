@@ -58,8 +58,9 @@ class Learner(LightningModule):
         self.networks = nn.ModuleList(task.job.network for task in tasks).train()
         for task in tasks:
             for module in task.job.network.modules():
-                if isinstance(module, nn.BatchNorm2d) and task.job.frozen_norms:
-                    module.eval()
+                if isinstance(module, nn.BatchNorm2d):
+                    held = module.affine and not module.weight.requires_grad
+                    module.train(not (held or task.job.frozen_norms))
 
     def configure_optimizers(self) -> list[Optimizer]:
         descents = [Descent(self, task, self.tuned) for task in self.tasks]

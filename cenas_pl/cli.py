@@ -34,6 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             train(arguments[1:])
         else:
             options = _parser().parse_args(arguments)
+            gc.set_threshold(200_000)  # Else a fifth of the time goes to collecting amid imports.
             options.job(options)
         sys.stdout.flush()
     except BrokenPipeError:

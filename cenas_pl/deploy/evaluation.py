@@ -2,9 +2,9 @@
 
 from functools import partial
 from pathlib import Path
+from statistics import NormalDist
 
 import numpy as np
-from scipy.stats import binomtest
 
 from datamodules.catalogue import listed, match_classes
 from datamodules.images import Images
@@ -30,11 +30,10 @@ def evaluate(
     require_finite(logits)
     counts = np.bincount(labels, minlength=len(session.classes))
     right = np.bincount(labels[logits.argmax(1) == labels], minlength=len(session.classes))
-    interval = binomtest(int(right.sum()), len(labels)).proportion_ci(method="wilson")
     return Evaluation(
         images=len(labels),
         accuracy=float(right.sum() / len(labels)),
-        accuracy_interval=(float(interval.low), float(interval.high)),
+        accuracy_interval=wilson_interval(int(right.sum()), len(labels)),
         class_mean_accuracy=float(np.mean(right[counts > 0] / counts[counts > 0])),
         classes={
             name: ClassAccuracy(int(count), float(hits / count) if count else None)
@@ -42,6 +41,15 @@ def evaluate(
         },
         skipped=skipped,
         notes=notes,
+    )
+
+
+def wilson_interval(right: int, total: int) -> tuple[float, float]:
+    """At 95%. SciPy's takes a third of the command's time to import."""
+    square = NormalDist().inv_cdf(0.975) ** 2
+    centre, reach = right + square / 2, (square * (right - right**2 / total + square / 4)) ** 0.5
+    return max(0.0, centre - reach) / (total + square), min(
+        1.0, (centre + reach) / (total + square)
     )
 
 

@@ -12,10 +12,12 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from scipy.stats import binomtest
 from sklearn.metrics import balanced_accuracy_score
 
 import cenas_pl
 from cenas_pl import printing
+from cenas_pl.deploy.evaluation import wilson_interval
 from cenas_pl.saved.model import save_model
 
 ROOT = Path(__file__).parents[2]
@@ -85,7 +87,7 @@ import sys, cenas_pl
 cenas_pl.evaluate(cenas_pl.load(sys.argv[1]), sys.argv[2])
 cenas_pl.export(sys.argv[1])
 cenas_pl.add_class(sys.argv[1], "new", sys.argv[2], out=sys.argv[1] + "-new")
-assert "lightning" not in sys.modules
+assert not {"lightning", "scipy.stats"} & sys.modules.keys()
 """
     ended = python(code, run, photos)
     assert (ended.returncode, ended.stderr) == (0, "")
@@ -130,6 +132,12 @@ def test_evaluate_leaves_out_training_images(cenas, finished_run, photos):
     result = json.loads((finished_run / "result.json").read_text())
     assert json.loads(ended.out)["images"] == 18 and "72 images" in ended.err
     assert json.loads(ended.out)["accuracy"] == result["model"]["test_accuracy"]
+
+
+@pytest.mark.parametrize(("right", "total"), [(0, 1), (2, 2), (7, 18), (984, 1250)])
+def test_the_interval_is_wilsons(right, total):
+    reference = binomtest(right, total).proportion_ci(method="wilson")
+    assert wilson_interval(right, total) == pytest.approx(tuple(reference))
 
 
 def test_evaluate_matches_classes_by_name(cenas, finished_run, write_digits, tmp_path):

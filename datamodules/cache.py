@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote, unquote_to_bytes
 
 import msgspec
 import numpy as np
@@ -21,8 +22,6 @@ from . import DataError, reader
 from .disk import written_whole
 
 _KEEP_SECONDS = 14 * 24 * 3600
-_STALE_FACTOR = 3
-"""A file that holds this many times the wanted images is begun again, not added to."""
 
 
 class Stored(NamedTuple):
@@ -66,18 +65,18 @@ def decoded(
     Images below one folder share a file, to which only the new and changed ones are added.
     """
     top = os.path.dirname(os.path.commonprefix([str(path.absolute()) for path in paths]))  # noqa: PTH120, RUF071
-    name = _digest(top, size, PIL.__version__, Path(reader.__file__).read_bytes())
+    identity = top, size, PIL.__version__, Path(reader.__file__).read_bytes()
+    name = hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
     rows, stamps = cache_dir / "images" / f"{name}.rgb", list(map(_stamp, paths))
     try:
         rows.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with FileLock(rows.with_suffix(".lock")):
             rows.touch()
             index, failed = _read_index(rows, size), {}
-            if len(index) > _STALE_FACTOR * len(paths) and not index.keys() >= set(stamps):
-                index = {}
-            if missing := {
-                s: path for s, path in zip(stamps, paths, strict=True) if s not in index
-            }:
+            if not index.keys() >= set(stamps):
+                if 2 * sum(map(_current, index)) < len(index):
+                    index = {}  # Most rows are of files that have since changed or gone.
+                missing = {s: path for s, path in zip(stamps, paths, strict=True) if s not in index}
                 _evict(rows.parent)
                 failed = _extend(rows, index, missing, size)
             return PixelFile(rows, size), [index.get(stamp) or failed[stamp] for stamp in stamps]
@@ -132,12 +131,13 @@ def _evict(folder: Path) -> None:
 
 
 def _stamp(path: Path) -> str:
-    """It changes when the file does."""
+    """The path in ASCII, and what changes when the file does."""
+    name = quote(os.fsencode(path.absolute()))
     with suppress(OSError, ValueError):
         status = path.stat()
-        return _digest(path.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return _digest(path.absolute())
+        return f"{name} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    return name
 
 
-def _digest(*values: object) -> str:
-    return hashlib.sha256(ascii(values).encode()).hexdigest()[:32]
+def _current(stamp: str) -> bool:
+    return stamp == _stamp(Path(os.fsdecode(unquote_to_bytes(stamp.partition(" ")[0]))))

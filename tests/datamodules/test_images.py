@@ -128,6 +128,15 @@ def test_only_new_and_changed_files_are_decoded(save, read, tmp_path, monkeypatc
     assert np.array_equal(everything(streamed), first)
 
 
+def test_splits_in_one_folder_stay_cached_together(save, load, tmp_path, monkeypatch):
+    save(*(f"é {name}/train/{i}.png" for name in "ab" for i in range(9)))
+    save("é a/test/0.png", "é b/test/0.png")
+    (tmp_path / "é a/test/empty.png").touch()
+    first = load(tmp_path).fingerprint
+    monkeypatch.setattr(reader, "_decode", None)
+    assert load(tmp_path).fingerprint == first
+
+
 def test_the_cache_does_not_grow_with_every_change(save, read, folders):
     for _ in range(12):
         save("a/1.png", "b/1.png")

@@ -101,6 +101,15 @@ class Anatomy:
         kept = replace(genome, size=self.graph.size, added=())
         return count(self.plan(kept, 1)[0]) / count(self.graph)
 
+    def gates_removed(self, genome: Genome) -> float:
+        """The share of the source's channel gates that the genome leaves out."""
+        gates = {at for at in self.bypass if self.graph.layers[at].op == "mul"}
+        return len(gates.intersection(genome.removed)) / max(1, len(gates))
+
+    def ends_dense(self, genome: Genome) -> bool:
+        """Whether a dense layer lies between the global pool and the head."""
+        return [x.op for x in self.graph.layers[: genome.end + 1][-2:]] == ["mean", "conv"]
+
     def plan(self, genome: Genome, classes: int) -> tuple[Graph, dict[str, int]]:
         """The genome's graph, and for each layer which of `genome.parts` sets its width."""
         widths = [part.width for part in genome.parts] + [3]

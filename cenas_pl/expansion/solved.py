@@ -36,6 +36,12 @@ VIEW_PIXELS = 1 << 22
 DEPTH_CHARGE = 0.5
 DAMAGE_CHARGE = 0.15
 SQUEEZE_CHARGE = 0.1
+GATE_CHARGE = 0.05
+DENSE_CHARGE = 0.1
+BEST_CUT = math.log(3)
+"""Networks end best at the input size at which their source has this many times their MACs."""
+EARLY_WEIGHT = 2.0
+"""Under a MAC limit, a loss in the first layer counts e to this power times one in the last."""
 HEAD_START = 0.2
 """Training starts from this share of the solved head. All of it would leave no error to learn
 from, and with none a narrow network spends its first steps on growing the head."""
@@ -63,8 +69,19 @@ class SolvedSpace(ExpansionSpace):
         }
 
     def _trim(self, genome: Genome, limits: Mapping[str, float]) -> Genome:
-        losses = self.sources[genome.source].losses
-        return self.fitter.costs[genome.source].trim(genome, limits, losses)
+        return self.fitter.costs[genome.source].trim(genome, limits, self.losses[genome.source])
+
+    @cached_property
+    def losses(self) -> dict[str, list[Tensor]]:
+        """What each cut is expected to lose. Training mends late layers better than early ones."""
+        slope = 0.0 if list(self.config.budget.limits) == ["params"] else EARLY_WEIGHT
+        return {
+            name: [
+                loss * math.exp(-slope * place / (skeleton.ends[-1] + 1))
+                for loss, place in zip(self.sources[name].losses, skeleton.places, strict=True)
+            ]
+            for name, skeleton in self.skeletons.items()
+        }
 
     def seeds(self) -> Sequence[Genome]:
         seeds = list(self.trimmed.values())
@@ -125,24 +142,30 @@ class SolvedSpace(ExpansionSpace):
         return scorer.run(self.config.trainer)
 
     def score(self, genome: Genome) -> Metrics:
-        """Per-class accuracy, smoothed by the loss where images are few, less three charges.
-
-        Untrained, a network looks better than it turns out if it is shallow, has a wide last
-        layer, or pays for a large input with deep cuts.
-        """
+        """Per-class accuracy, smoothed by the loss where images are few, less the charges."""
         logits, labels = self.held_out(genome)
         accuracy = accuracies(logits, labels)[1]
         loss = (F.cross_entropy(logits, labels, reduction="none") * balanced(labels)).mean()
         smoothing = 1 / (1 + len(labels) / 1000)
-        depth = self.sources[genome.source].anatomy.depth(genome)
         fitness = (1 - smoothing) * accuracy + smoothing * float(torch.exp(-loss))
-        fitness -= DEPTH_CHARGE * (1 - depth) + DAMAGE_CHARGE * self.excess_damage(genome)
-        fitness -= SQUEEZE_CHARGE * self.squeeze(genome) ** 2
-        return {"fitness": fitness, "accuracy": accuracy, "depth": depth}
+        depth = self.sources[genome.source].anatomy.depth(genome)
+        return {"fitness": fitness - self.charges(genome), "accuracy": accuracy, "depth": depth}
+
+    def charges(self, genome: Genome) -> float:
+        """For what looks better untrained than it turns out."""
+        anatomy = self.sources[genome.source].anatomy
+        return (
+            DEPTH_CHARGE * (1 - anatomy.depth(genome))
+            + GATE_CHARGE * anatomy.gates_removed(genome)
+            + DENSE_CHARGE * anatomy.ends_dense(genome)
+            + DAMAGE_CHARGE * self.excess_damage(genome)
+            + SQUEEZE_CHARGE * self.squeeze(genome) ** 2
+        )
 
     def squeeze(self, genome: Genome) -> float:
-        """How far the budget cuts its source at its size, beyond the least that it cuts any."""
-        return self.cuts[genome.source, genome.size] - min(self.cuts.values())
+        """How far the budget's cut, of its source at its size, is from the best on offer."""
+        best = min(max(BEST_CUT, min(self.cuts.values())), max(self.cuts.values()))
+        return self.cuts[genome.source, genome.size] - best
 
     @cached_property
     def cuts(self) -> dict[tuple[str, int], float]:
@@ -160,7 +183,7 @@ class SolvedSpace(ExpansionSpace):
         """How much more its cuts are expected to lose than its seed's do, as a log ratio."""
         if self.config.wants_front:
             return 0.0
-        losses = self.sources[genome.source].losses
+        losses = self.losses[genome.source]
         floor = 0.01 * sum(float(loss[0]) for loss in losses) + 1e-30
 
         def damage(genome: Genome) -> float:

@@ -66,7 +66,7 @@ class ImageSplits:
         train = self._load_train(train, catalogue)
         self._load_test(test, separate or catalogue)
         if not (catalogue.standard and (separate or catalogue).standard):
-            self._drop_copies()
+            self.leave_out(np.isin(self.test.keys, self.train.keys), "are also training images")
         if not len(self.test):
             self._hold_out(train)
         if self.per_class is not None:
@@ -85,6 +85,13 @@ class ImageSplits:
         for path, reason in unreadable:
             raise DataError(f"{path} changed during the run ({reason}). Restore it or start again.")
         return images
+
+    def leave_out(self, seen: np.ndarray, why: str) -> None:
+        """Take the images of this mask out of the test set."""
+        if seen.any():
+            self.notes.append(f"Left out {seen.sum()} test images that {why}.")
+            fresh = np.flatnonzero(~seen)
+            self.test, self._test_split = self.test.subset(fresh), self._test_split[fresh]
 
     def _load_train(self, split: Split, catalogue: Catalogue) -> Split:
         """Read the training images. The classes are those that turn out to have some."""
@@ -132,12 +139,6 @@ class ImageSplits:
             )
         self.test, self._test_split, skipped = load(known, self.train.size, self.cache_dir)
         self.skipped += skipped
-
-    def _drop_copies(self) -> None:
-        fresh = np.flatnonzero(~np.isin(self.test.keys, self.train.keys))
-        if copies := len(self.test) - len(fresh):
-            self.notes.append(f"Left out {copies} test images that are also training images.")
-            self.test, self._test_split = self.test.subset(fresh), self._test_split[fresh]
 
     def _hold_out(self, split: Split) -> None:
         held = holdout_mask(split.labels, self.train.keys, TEST_SHARE, self.seed, self.train.paths)

@@ -11,6 +11,7 @@ import torch
 
 from cenas_pl import UserError, pipeline
 from cenas_pl.config import Config
+from cenas_pl.config.schema import Target
 from cenas_pl.running import diary
 from cenas_pl.running.folder import claimed, folder_of
 
@@ -54,6 +55,13 @@ def test_where_a_run_is_logged_or_spread_is_not_part_of_it():
     before = folder_of(config)
     config.wandb.mode, config.ray.address, config.cache_dir = "offline", "local", "elsewhere"
     assert folder_of(config) == before != folder_of(Config(seed=1))
+
+
+def test_the_default_folder_goes_by_the_data_and_not_by_its_spelling():
+    def folder(path, fingerprint):
+        return folder_of(Config(target=Target(data=path)), fingerprint)
+
+    assert folder("photos", "a") == folder("./photos/", "a") != folder("photos", "one more image")
 
 
 def test_trials_with_one_config_get_their_own_folders(config, monkeypatch):

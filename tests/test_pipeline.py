@@ -190,6 +190,11 @@ def test_a_teacher_sees_images_at_its_own_size(train):
     assert result["model"]["input_size"] == 16
 
 
+def test_what_an_earlier_run_trained_on_is_not_tested_on(train, finished_run):
+    folder, _ = train(source=finished_run, seed=5, target={"size": 12}, finetune={"epochs": 0})
+    assert f"test images that {finished_run} was trained on" in (folder / "report.html").read_text()
+
+
 def test_a_grown_network_grows_again_as_a_source(finished_run, tmp_path):
     def grown(folder):
         network = sources.open_trained(str(folder)).network

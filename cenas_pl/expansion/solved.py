@@ -38,7 +38,7 @@ DAMAGE_CHARGE = 0.15
 SQUEEZE_CHARGE = 0.1
 GATE_CHARGE = 0.05
 DENSE_CHARGE = 0.1
-BEST_CUT = math.log(3)
+BEST_CUT = math.log(2.2)
 """Networks end best at the input size at which their source has this many times their MACs."""
 EARLY_WEIGHT = 2.0
 """Under a MAC limit, a loss in the first layer counts e to this power times one in the last."""

@@ -24,15 +24,21 @@ INCIDENTAL = ("out", "data_dir", "cache_dir", "wandb", "ray")
 
 
 def identity(config: Config) -> str:
-    return digest({key: value for key, value in asdict(config).items() if key not in INCIDENTAL})
+    """The same for `photos`, `photos/` and `./photos`."""
+    keys = {key: value for key, value in asdict(config).items() if key not in INCIDENTAL}
+    for name in ("data", "test"):
+        if isinstance(path := keys["target"][name], str):
+            keys["target"][name] = os.path.normpath(path)
+    return digest(keys)
 
 
-def folder_of(config: Config) -> Path:
+def folder_of(config: Config, fingerprint: str = "") -> Path:
     """Trials of a sweep go by their ids, since two can have the same config."""
     sweep, trial = os.environ.get("WANDB_SWEEP_ID"), os.environ.get("WANDB_RUN_ID")
     if sweep and trial:
         return expanded(config.out or f"runs/{_safe(config.name)}-{_safe(sweep)}") / _safe(trial)
-    return expanded(config.out or f"runs/{_safe(config.name)}-{identity(config)[:8]}")
+    code = digest(identity(config), fingerprint)[:8]
+    return expanded(config.out or f"runs/{_safe(config.name)}-{code}")
 
 
 def finished(folder: Path) -> bool:
@@ -42,7 +48,7 @@ def finished(folder: Path) -> bool:
 @contextmanager
 def claimed(config: Config, fingerprint: str) -> Iterator[Path]:
     """Hold the config's folder, which must be new or belong to this config and data."""
-    folder, ours = folder_of(config), [identity(config), fingerprint]
+    folder, ours = folder_of(config, fingerprint), [identity(config), fingerprint]
     _require_ours(folder, ours)
     if finished(folder) and not (folder / diary.FILE).exists():
         yield folder  # It may be read-only.

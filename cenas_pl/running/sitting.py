@@ -52,13 +52,8 @@ def started(system: System, folder: Path, began: float) -> Iterator[Run]:
             ranks = stack.enter_context(closing(Ranks(config.trainer, count)))
         tracker = Tracker(config, folder, diary.entries.id)
         stack.callback(lambda: tracker.close(failed=not finished(folder)))
-        yield Run(config, folder, tracker, diary, began, ranks, pool, _test_examples(system))
-
-
-def _test_examples(system: System) -> int:
-    """Over all the models that are reported."""
-    settings, test = system.config.finetune, getattr(getattr(system, "data", None), "test", ())
-    return len(test) // getattr(test, "window", 1) * (settings.keep + settings.baseline)
+        tested = system.test_examples * (config.finetune.keep + config.finetune.baseline)
+        yield Run(config, folder, tracker, diary, began, ranks, pool, tested)
 
 
 @contextmanager

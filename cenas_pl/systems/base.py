@@ -44,6 +44,9 @@ class System(ABC, Generic[G]):
     notes: Sequence[str] = ()
     """What the user must be told about the data."""
 
+    test_examples: int = 0
+    """About how many pass through a network in `test`. `minutes` keeps time back for them."""
+
     wants_front: bool = False
     """Whether all finalists are trained and reported, in place of successive halving."""
 

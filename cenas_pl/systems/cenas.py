@@ -9,12 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from datamodules.disk import expanded
 from datamodules.images import Images
 from evolution.engine import Outcome, check
 from evolution.genomes.expansion import Genome
 from evolution.space import Record
 
 from ..config import Config
+from ..deploy.origin import Origin
 from ..errors import UserError
 from ..expansion.budget import Fitter
 from ..expansion.builtin import BUILT_IN
@@ -65,6 +67,7 @@ class Cenas(ImageSystem[Genome]):
             source = config.source
             source_data = open_images(config, str(source.data), size=size, classes=source.classes)
         self.stock = Stock(config, source_data, size)
+        self._test_on_unseen_images()
         self.fitter = Fitter(self.stock.anatomies, len(self.classes), config.budget)
         # A space with no sources yet already knows its operators.
         check(SPACES[config.expansion.alphas](config, {}, self.fitter, self.probe), config.search)
@@ -73,6 +76,15 @@ class Cenas(ImageSystem[Genome]):
         self.teacher: nn.Module | None = None
         if config.distill.timm_teachers:
             self.teacher = FrozenTeacher(config.distill.timm_teachers)
+
+    def _test_on_unseen_images(self) -> None:
+        """A source that is an earlier run may have trained on some of the test images."""
+        for name in self.stock.origins:
+            if name not in BUILT_IN and (origin := Origin.read(expanded(name))):
+                seen = origin.trained_on(self.data.test_at(origin.size).keys)
+                if seen.all():
+                    raise UserError(f"{name} was trained on all the test images; give target.test")
+                self.data.leave_out(seen, f"{name} was trained on")
 
     @cached_property
     def probe(self) -> Images:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from scipy.stats import binomtest
 from torch import Tensor
 
 from datamodules.classification import ImageDataModule
@@ -13,6 +12,7 @@ from datamodules.reader import RESIZE_RULE
 from evolution.space import G
 
 from ..config import Config
+from ..deploy.evaluation import wilson_interval
 from ..errors import UserError
 from ..networks.base import ImageNetwork, Network
 from ..training import Job, accuracies, infer
@@ -32,10 +32,9 @@ def accuracy_figures(logits: Tensor, labels: Tensor) -> dict[str, Any]:
     """Test accuracy with its 95% Wilson interval."""
     overall, class_mean = accuracies(logits, labels)
     right = int((logits.argmax(1) == labels).sum())
-    interval = binomtest(right, len(labels)).proportion_ci(method="wilson")
     return {
         "test_accuracy": overall,
-        "test_accuracy_interval": [float(interval.low), float(interval.high)],
+        "test_accuracy_interval": list(wilson_interval(right, len(labels))),
         "test_class_mean_accuracy": class_mean,
     }
 
@@ -59,6 +58,7 @@ class ImageTask:
         self.classes: Sequence[str] = self.data.classes
         self.notes: Sequence[str] = self.data.notes
         self.fingerprint = self.data.fingerprint
+        self.test_examples = len(self.data.test)
         self._answers: dict[Network, tuple[Tensor, Tensor]] = {}
         self.fitting = self.validation = self.data.train
         if config.finetune.holdout:

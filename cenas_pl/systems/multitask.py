@@ -117,6 +117,7 @@ class Multitask(System[Routes]):
         self.classes = [f"{name}/{each}" for name, task in named for each in task.classes]
         self.notes = [f"{name}: {note}" for name, task in named for note in task.notes]
         self.fingerprint = digest([task.fingerprint for task in self.tasks.values()])
+        self.test_examples = sum(task.test_examples for task in self.tasks.values())
         self.candidates = RouteSpace(config, self.tasks)
         self.candidates.check_budget(self.candidates.plain.routes)
 

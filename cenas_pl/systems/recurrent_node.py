@@ -51,6 +51,7 @@ class RecurrentNodes(System[Tree]):
             window=settings.window,
         )
         self.data.setup()
+        self.test_examples = len(self.data.test) // self.data.test.window
         self.classes, self.fingerprint = self.data.symbols, self.data.fingerprint
         asked = Layer(LSTM, settings.units, len(self.classes), self.data.music, settings.dropout)
         lstm = fitted(asked, config.budget.limits)

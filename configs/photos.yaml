@@ -1,10 +1,14 @@
 # A folder of photos, from networks pretrained on ImageNet: cenas train PHOTOS --budget.macs 5e6
 name: photos
 source: {model: timm/mobilenetv3_small_100}
-target: {size: 160}
-expansion: {sizes: [48, 64, 96, 112, 128, 160]}
+target: {size: 192}
+expansion: {sizes: [64, 96, 112, 128, 160]}
 search: {algorithm: surrogate, evaluations: 48, options: {proposals: 24}}
-distill: {teacher: timm/mobilenetv3_large_100, views: 8000, mix: 0.75, weight: 0.4}
+distill:
+  teacher: [timm/mobilenetv3_large_100, timm/mobilenetv4_conv_small]
+  views: 6000
+  mix: 0.75
+  weight: 0.4
 finetune:
   epochs: 10
   min_steps: 1000

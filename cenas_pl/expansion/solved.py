@@ -35,11 +35,13 @@ FEW = 128
 VIEW_PIXELS = 1 << 22
 DEPTH_CHARGE = 0.5
 DAMAGE_CHARGE = 0.15
-SQUEEZE_CHARGE = 0.1
-GATE_CHARGE = 0.05
+SQUEEZE_CHARGE = 0.2
+GATE_CHARGE = 0.1
 DENSE_CHARGE = 0.1
+TRUSTED_IMAGES = 800
+"""With fewer, the charges grow as the noise in a score does."""
 BEST_CUT = math.log(2.2)
-"""Networks end best at the input size at which their source has this many times their MACs."""
+"""Networks end best at the input size where their whole source has so many times their MACs."""
 EARLY_WEIGHT = 2.0
 """Under a MAC limit, a loss in the first layer counts e to this power times one in the last."""
 HEAD_START = 0.2
@@ -149,7 +151,8 @@ class SolvedSpace(ExpansionSpace):
         smoothing = 1 / (1 + len(labels) / 1000)
         fitness = (1 - smoothing) * accuracy + smoothing * float(torch.exp(-loss))
         depth = self.sources[genome.source].anatomy.depth(genome)
-        return {"fitness": fitness - self.charges(genome), "accuracy": accuracy, "depth": depth}
+        fitness -= self.charges(genome) * max(1.0, TRUSTED_IMAGES / len(labels)) ** 0.5
+        return {"fitness": fitness, "accuracy": accuracy, "depth": depth}
 
     def charges(self, genome: Genome) -> float:
         """For what looks better untrained than it turns out."""

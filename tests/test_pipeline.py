@@ -190,6 +190,13 @@ def test_a_teacher_sees_images_at_its_own_size(train):
     assert result["model"]["input_size"] == 16
 
 
+def test_a_large_set_trains_without_the_frozen_teacher(train, monkeypatch):
+    monkeypatch.setattr("cenas_pl.systems.cenas.TAUGHT_IMAGES", 20)
+    folder, result = train(distill={"teacher": "timm/never_loaded", "views": 20})
+    assert result["model"]["test_accuracy"] > 0.9
+    assert "No teacher is used" in (folder / "report.html").read_text()
+
+
 def test_what_an_earlier_run_trained_on_is_not_tested_on(train, finished_run):
     folder, _ = train(source=finished_run, seed=5, target={"size": 12}, finetune={"epochs": 0})
     assert f"test images that {finished_run} was trained on" in (folder / "report.html").read_text()

@@ -49,8 +49,8 @@ PLAIN_STEPS = 300
 """A baseline that teaches nothing has no more `min_steps` than a usual fine-tune."""
 BASELINE_TIME_SHARE = 0.3
 TEACHER_TIME_SHARE = 0.2
-TEACHER_IMAGES = 16_000
-"""A frozen teacher's head is solved on at most so many."""
+TAUGHT_IMAGES = 16_000
+"""With more, and more than `distill.views`, frozen teachers would take longer than training."""
 JUDGES = 200
 """With fewer validation images, trials would rank finalists worse than their fitness does."""
 
@@ -74,8 +74,12 @@ class Cenas(ImageSystem[Genome]):
         self.fingerprint = digest(self.fingerprint, self.stock.fingerprint)
         self.wants_front = config.wants_front
         self.teacher: nn.Module | None = None
-        if config.distill.timm_teachers:
-            self.teacher = FrozenTeacher(config.distill.timm_teachers)
+        if names := config.distill.timm_teachers:
+            if len(self.data.train) <= max(TAUGHT_IMAGES, config.distill.views):
+                self.teacher = FrozenTeacher(names)
+            else:
+                note = "No teacher is used, since there are more images than distill.views."
+                self.notes = [*self.notes, note]
 
     def _test_on_unseen_images(self) -> None:
         """A source that is an earlier run may have trained on some of the test images."""
@@ -176,7 +180,7 @@ class Cenas(ImageSystem[Genome]):
         assert self.teacher
         config, images, classes = self.config, self.data.train, len(self.classes)
         if isinstance(self.teacher, FrozenTeacher):
-            lessons = self._taking_turns(max(TEACHER_IMAGES, 4 * classes))
+            lessons = self._taking_turns(max(TAUGHT_IMAGES, 4 * classes))
             self.teacher.learn(lessons, classes, config.trainer)
         if config.distill.replay and self.stock.data:
             images = _with_unlabelled(images, self.stock.data.train)

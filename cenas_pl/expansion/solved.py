@@ -165,6 +165,10 @@ class SolvedSpace(ExpansionSpace):
             + SQUEEZE_CHARGE * self.squeeze(genome) ** 2
         )
 
+    def features(self, genome: Genome) -> Sequence[float]:
+        """With the charges, so that a surrogate spends no evaluations on finding them out."""
+        return [*super().features(genome), 10 * self.charges(genome)]
+
     def squeeze(self, genome: Genome) -> float:
         """How far the budget's cut, of its source at its size, is from the best on offer."""
         best = min(max(BEST_CUT, min(self.cuts.values())), max(self.cuts.values()))

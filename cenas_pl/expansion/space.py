@@ -89,7 +89,6 @@ class ExpansionSpace(Space[Genome]):
             *(float(name == genome.source) for name in self.skeletons),
             np.log2(genome.size / skeleton.sizes[0]),
             2 * genome.end / depth,
-            float(self.sources[genome.source].anatomy.ends_dense(genome)),
             len(genome.added) / 4,
             sum(len(part.edits) for part in genome.parts) / 100,
             *by_depth(skeleton.places, kept),

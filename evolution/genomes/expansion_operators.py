@@ -139,7 +139,7 @@ class ShapeOperators(ExpansionOperators):
         return self._with_layer(genome, Added(at, rng.choice((1, 3)), Filters(width)), rng)
 
     def move_end(self, genome: Genome, rng: Random) -> Genome:
-        return replace(genome, end=_near(self.skeletons[genome.source].ends, genome.end, 3, rng))
+        return replace(genome, end=_near(self.skeletons[genome.source].ends, genome.end, 2, rng))
 
     def change_size(self, genome: Genome, rng: Random) -> Genome:
         return replace(genome, size=_near(self.skeletons[genome.source].sizes, genome.size, 2, rng))

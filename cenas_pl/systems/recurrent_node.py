@@ -26,6 +26,7 @@ from .base import System
 from .recurrent_space import NodeSpace, Workshop, fitted, release_graphs
 
 PROXY_SCORED_STEPS = 1 << 15
+FURTHER_RATES, FURTHER_TIME_SHARE = 3, 0.05
 
 
 class RecurrentNodes(System[Tree]):
@@ -94,13 +95,24 @@ class RecurrentNodes(System[Tree]):
         return [*(records[tree] for tree in nodes[: self.config.finetune.finalists]), lstm]
 
     def tune(self, nodes: Sequence[Tree], run: Run, name: str, time_share: float = 1.0) -> None:
-        """Enter in `trials` those of `nodes` that are not there yet."""
-        settings, full, train = self.settings, self.full, self.data.train
-        rates = [full.recipe.learning_rate * multiple for multiple in settings.rates]
-        seeds = [derive_seed(self.config.seed, "tune", each) for each in range(settings.repeats)]
-        copies = min(len(rates) * len(seeds), side_by_side(full.trainer))
+        """Enter new `nodes` in `trials`. The LSTM goes on past the rates while the last is best."""
+        rates = [self.full.recipe.learning_rate * multiple for multiple in self.settings.rates]
         new = [tree for tree in dict.fromkeys(nodes) if tree not in self.trials]
-        groups = list(full.groups(new, train.window, copies))
+        self._try(new, rates, run, name, time_share)
+        for step in range(FURTHER_RATES if LSTM in new and len(rates) > 1 else 0):
+            best, tried = self.rate(LSTM), self.trials[LSTM]
+            if min(tried) < best < max(tried):
+                break
+            further = best * 1.5 if best == max(tried) else best / 1.5
+            self._try([LSTM], [further], run, f"{name}-further-{step}", FURTHER_TIME_SHARE)
+
+    def _try(
+        self, nodes: Sequence[Tree], rates: Sequence[float], run: Run, name: str, time_share: float
+    ) -> None:
+        full, train, repeats = self.full, self.data.train, self.settings.repeats
+        seeds = [derive_seed(self.config.seed, "tune", each) for each in range(repeats)]
+        copies = min(len(rates) * len(seeds), side_by_side(full.trainer))
+        groups = list(full.groups(nodes, train.window, copies))
         for done, group in enumerate(groups):
             networks, jobs = [], {}
             for number, (rate, seed) in enumerate(product(rates, seeds)):
@@ -112,7 +124,7 @@ class RecurrentNodes(System[Tree]):
             losses = torch.stack([full.losses(n, self.data.validation).mean(1) for n in networks])
             means = losses.view(len(rates), len(seeds), -1).mean(1).nan_to_num(torch.inf)
             for tree, own in zip(group, means.T.tolist(), strict=True):
-                self.trials[tree] = dict(zip(rates, own, strict=True))
+                self.trials.setdefault(tree, {}).update(zip(rates, own, strict=True))
 
     def rate(self, tree: Tree) -> float:
         """The best learning rate of those tried."""

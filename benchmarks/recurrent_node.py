@@ -1,6 +1,6 @@
 """An evolved node against a tuned LSTM of the same size and training, on music and on words.
 
-There is one search for each task. Its node, the other task's node and the textbook cells then get
+There is one search for each task. Its node, the other task's node and the two LSTMs then get
 their best learning rates on validation data, and are trained and tested with each of `--seeds`.
 """
 
@@ -126,7 +126,8 @@ def main() -> None:
         task: configure(task, Path(given.data_dir), out / task, options) for task in given.arms
     }
     searches = {t: kept(out / f"{t}.json", partial(evolved, c)) for t, c in configs.items()}
-    nodes = SEEDS | {f"{task}_node": parse(found["node"]) for task, found in searches.items()}
+    nodes = {name: SEEDS[name] for name in ("lstm", "coupled_lstm")}
+    nodes |= {f"{task}_node": parse(found["node"]) for task, found in searches.items()}
     for task, config in configs.items():
         measure = partial(compared, config, nodes, given.seeds, out / f"{task}-compared")
         searches[task]["compared"] = kept(out / f"{task}-compared.json", measure)

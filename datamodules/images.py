@@ -138,7 +138,7 @@ class Images(Examples):
             pixels = torch.from_numpy(self.store.read(rows.numpy()))
         else:
             pixels = self.store.index_select(0, rows.to(self.store.device))
-        return _resize(pixels.to(self.device), self.size)
+        return resize(pixels.to(self.device), self.size)
 
     def _kept(self) -> Self:
         """These images as one tensor on their device, if they fit there."""
@@ -162,7 +162,8 @@ def _memory_limit(device: torch.device) -> int:
     return MEMORY_LIMIT
 
 
-def _resize(pixels: Tensor, size: int) -> Tensor:
+def resize(pixels: Tensor, size: int) -> Tensor:
+    """Of uint8 [n, side, side, 3]."""
     if pixels.shape[1] == size:
         return pixels
     # Only the CPU has a uint8 kernel.

@@ -105,6 +105,15 @@ def test_views_that_are_drawn_once_are_the_same_views():
     torch.testing.assert_close(views.drawn().take(some), views.take(some))
 
 
+def test_distorted_views_are_drawn_from_larger_images():
+    stripes = np.tile(np.repeat(np.array([0, 255], np.uint8), 4), (6, 32, 4))
+    recipe, images = Recipe(turn=5, shift=0.1), Images.from_arrays(stripes, LABELS)
+    views = draw_views(images, 3, Distill(views=50, mix=0), recipe)
+    sharp = views.resized(16).take(torch.arange(50))[0].float()
+    blurred = move(images.resized(16).take(views.pairs[:, 0])[0], views.moves[:, 0]).float()
+    assert sharp.shape == blurred.shape and sharp.std() > 1.05 * blurred.std()
+
+
 def test_hidden_images_show_in_no_view():
     views = views_of(Distill(views=200, mix=1)).without(torch.arange(6) == 2)
     assert set(views.pairs.flatten().tolist()) == {0, 1, 3}

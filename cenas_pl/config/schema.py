@@ -43,7 +43,7 @@ class Recipe:
     turn: float = 0.0
     """The largest random rotation in degrees."""
     zoom: float = 0.0
-    """The largest random magnification or reduction: 0.25 is by a factor of 1.25."""
+    """The largest random magnification, less 1. Reductions reach a fifth as far."""
     colour: float = 0.0
     """The largest random change of brightness, contrast and saturation, as a share."""
     bf16: bool = True

@@ -100,7 +100,7 @@ class SolvedSpace(ExpansionSpace):
         count = min(count, max(16, VIEW_PIXELS // size**2))
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(0)
-            moved = Augmented(self.images.resized(size), self.config.finetune)
+            moved = Augmented.at(size, self.images, self.config.finetune)
             return moved.take(indices[torch.arange(count) % len(indices)])[0]
 
     @cached_property

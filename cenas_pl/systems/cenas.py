@@ -34,6 +34,7 @@ from ..networks.base import ImageNetwork, Network
 from ..running.console import say
 from ..running.run import Run
 from ..training import Job
+from ..training.augment import Augmented
 from ..training.distill import UNLABELLED, Views, draw_views, teach
 from .base import Finalist
 from .images import ImageSystem, open_images
@@ -46,7 +47,7 @@ SPACES: dict[str, type[SolvedSpace | EvolvedSpace | NasSpace]] = {
 }
 CHANGES = {"flip": "Mirroring", "turn": "Turning", "zoom": "Zooming", "colour": "Recolouring"}
 PLAIN_STEPS = 300
-"""A baseline that teaches nothing has no more `min_steps` than a usual fine-tune."""
+"""A baseline that teaches nothing is a usual fine-tune: shifts, flips and so many `min_steps`."""
 BASELINE_TIME_SHARE = 0.3
 TEACHER_TIME_SHARE = 0.2
 TAUGHT_IMAGES = 16_000
@@ -142,9 +143,12 @@ class Cenas(ImageSystem[Genome]):
         uncut = self.fitter.uncut()
         fitting = [genome for genome in uncut if teaches or self.fitter.fits(genome)]
         network = self.expansion.network((fitting or uncut[:1])[-1]).cpu()
-        job = super().job(network, final=True)
+        recipe = self.config.finetune
         if not teaches:
-            job.recipe = replace(job.recipe, min_steps=min(job.recipe.min_steps, PLAIN_STEPS))
+            steps = min(recipe.min_steps, PLAIN_STEPS)
+            recipe = replace(recipe, min_steps=steps, turn=0, zoom=0, colour=0)
+        images = Augmented.at(network.size, self.data.train, recipe)
+        job = Job(network, images, recipe, self.config.seed)
         run.fit({"baseline": job}, BASELINE_TIME_SHARE)
         if teaches:
             self.teacher = network
@@ -189,7 +193,7 @@ class Cenas(ImageSystem[Genome]):
         views = draw_views(images, classes, config.distill, config.finetune)
         seconds = self.run.seconds(TEACHER_TIME_SHARE)
         taught = teach(views.resized(size), self.teacher, config.distill, config.trainer, seconds)
-        return replace(taught, images=images)
+        return replace(taught, images=images, size=images.size)
 
     def rank(self, finalists: Sequence[Finalist]) -> list[Finalist]:
         """Of a front, the first is the cheapest that is not measurably worse than the best."""

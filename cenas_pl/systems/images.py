@@ -68,9 +68,9 @@ class ImageTask:
 
     def job(self, network: Network, final: bool) -> Job:
         assert isinstance(network, ImageNetwork)
-        images = (self.data.train if final else self.fitting).resized(network.size)
+        images = self.data.train if final else self.fitting
         recipe = self.config.finetune
-        return Job(network, Augmented(images, recipe), recipe, self.config.seed)
+        return Job(network, Augmented.at(network.size, images, recipe), recipe, self.config.seed)
 
     def validate(self, network: Network) -> Tensor:
         assert isinstance(network, ImageNetwork)

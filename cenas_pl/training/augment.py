@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from datamodules.examples import Examples
+from datamodules.images import Images, resize
 
 from ..config import Recipe
 
@@ -29,15 +30,22 @@ def draw_moves(count: int, recipe: Recipe, device: torch.device | None = None) -
     most = reach(recipe)
     moves = 2 * torch.rand(count, len(most), device=device) - 1
     moves[:, MIRROR] = moves[:, MIRROR] > 0
+    moves[:, ZOOM] = 0.6 * moves[:, ZOOM] + 0.4  # Mostly in, which hides the repeated edges.
     return moves * most.to(moves.device, non_blocking=True)
 
 
-def move(images: Tensor, moves: Tensor) -> Tensor:
+def movable(images: Images, size: int, distorted: bool) -> Images:
+    """What to move for views of this size. Warping blurs, so it is done on larger images."""
+    return images.resized(max(size, min(images.size, 2 * size)) if distorted else size)
+
+
+def move(images: Tensor, moves: Tensor, size: int | None = None) -> Tensor:
     """Of uint8 images, whose edge is repeated. The result is channels-last."""
     if moves.shape[1] == MIRROR.stop:
         return _shifted(images, moves)
-    distorted = _recoloured(_warped(images.float(), moves), moves)
-    return distorted.clamp_(0, 255).round_().to(torch.uint8, memory_format=torch.channels_last)
+    x = _recoloured(_warped(images.float(), moves), moves)
+    x = x.clamp_(0, 255).round_().to(torch.uint8, memory_format=torch.channels_last)
+    return resize(x.permute(0, 2, 3, 1), size or x.shape[2]).permute(0, 3, 1, 2)
 
 
 def _shifted(images: Tensor, moves: Tensor) -> Tensor:
@@ -79,6 +87,11 @@ class Augmented(Examples):
 
     images: Examples
     recipe: Recipe
+    size: int | None = None
+
+    @classmethod
+    def at(cls, size: int, images: Images, recipe: Recipe) -> Self:
+        return cls(movable(images, size, recipe.distorts), recipe, size)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -86,7 +99,7 @@ class Augmented(Examples):
     def take(self, indices: Tensor) -> tuple[Tensor, Tensor]:
         x, y = self.images.take(indices)
         if self.recipe.shift or self.recipe.flip or self.recipe.distorts:
-            x = move(x, draw_moves(len(x), self.recipe, x.device))
+            x = move(x, draw_moves(len(x), self.recipe, x.device), self.size)
         return x, y
 
     def to(self, device: torch.device) -> Self:

@@ -13,7 +13,7 @@ from datamodules.examples import Examples, Tensors
 from datamodules.images import Images
 
 from ..config.schema import Distill, Recipe
-from .augment import draw_moves, move
+from .augment import MIRROR, draw_moves, movable, move
 from .devices import TrainerOptions, autocast
 from .scoring import Scorer, batch_size
 
@@ -28,6 +28,7 @@ class Views(Examples):
     """Each view blends two moved images. It is kept as that recipe, and drawn when it is taken."""
 
     images: Images
+    size: int
     classes: int
     pairs: Tensor
     moves: Tensor
@@ -44,10 +45,10 @@ class Views(Examples):
     def take(self, indices: Tensor) -> tuple[Tensor, Tensor]:
         indices = indices.to(self.pairs.device)
         pairs, moves, blend = self.pairs[indices], self.moves[indices], self.blend[indices]
-        x = move(self.images.take(pairs[:, 0])[0], moves[:, 0])
+        x = move(self.images.take(pairs[:, 0])[0], moves[:, 0], self.size)
         # On a GPU, finding the blended views would cost more than blending them all.
         blended = blend.nonzero()[:, 0] if x.is_cpu else slice(None)
-        second = move(self.images.take(pairs[blended, 1])[0], moves[blended, 1])
+        second = move(self.images.take(pairs[blended, 1])[0], moves[blended, 1], self.size)
         mixed = x[blended].float().lerp_(second.float(), blend[blended].view(-1, 1, 1, 1))
         x[blended] = mixed.round_().byte()
         targets = self.rest[indices].repeat(1, self.classes)
@@ -61,7 +62,7 @@ class Views(Examples):
         first = self.take(torch.zeros(1, dtype=torch.long))
         if len(self) * sum(part.nbytes for part in first) > DRAWN_BYTES:
             return self
-        x = first[0].new_empty(len(self), self.images.size, self.images.size, 3).permute(0, 3, 1, 2)
+        x = first[0].new_empty(len(self), self.size, self.size, 3).permute(0, 3, 1, 2)
         targets, step = first[1].new_empty(len(self), self.classes), batch_size(self, x.device)
         for number, batch in enumerate(self.batches(step)):
             rows = slice(number * step, (number + 1) * step)
@@ -69,7 +70,9 @@ class Views(Examples):
         return Tensors(x, targets)
 
     def resized(self, size: int) -> Self:
-        return replace(self, images=self.images.resized(size))
+        return replace(
+            self, images=movable(self.images, size, self.moves.shape[2] > MIRROR.stop), size=size
+        )
 
     def where(self, chosen: Tensor | slice) -> Self:
         return self._each(lambda tensor: tensor[chosen])
@@ -95,7 +98,9 @@ def draw_views(images: Images, classes: int, settings: Distill, recipe: Recipe) 
     labels = images.labels[pairs]
     shares = torch.stack([1 - blend, blend], 1) * (labels != UNLABELLED)
     moves, rest = draw_moves(2 * count, recipe).view(count, 2, -1), torch.zeros(count, 1)
-    return Views(images, classes, pairs, moves, blend, labels.clamp_min(0), shares, rest)
+    return Views(
+        images, images.size, classes, pairs, moves, blend, labels.clamp_min(0), shares, rest
+    )
 
 
 def _evenly(mask: Tensor, count: int) -> Tensor:

@@ -41,4 +41,4 @@ def misleading(
         lost = torch.bincount(labels, before.float() - after.float())
         return bool(((counts >= LEAST_IMAGES) & (lost > LOST_RECALL * counts)).any())
 
-    return [n for n in changes if misleads(n, 1) or (n != "flip" and misleads(n, -1))]
+    return [n for n in changes if misleads(n, 1) or (n in ("turn", "colour") and misleads(n, -1))]

@@ -43,9 +43,13 @@ def move(images: Tensor, moves: Tensor, size: int | None = None) -> Tensor:
     """Of uint8 images, whose edge is repeated. The result is channels-last."""
     if moves.shape[1] == MIRROR.stop:
         return _shifted(images, moves)
-    x = _recoloured(_warped(images.float(), moves), moves)
-    x = x.clamp_(0, 255).round_().to(torch.uint8, memory_format=torch.channels_last)
-    return resize(x.permute(0, 2, 3, 1), size or x.shape[2]).permute(0, 3, 1, 2)
+    step = max(1, (1 << 19 if images.is_cpu else 1 << 26) // images.shape[1:].numel())
+    parts = []  # A few at a time, since each takes many times its size in floats.
+    for x, some in zip(images.split(step), moves.split(step), strict=True):
+        x = _recoloured(_warped(x.float(), some), some).clamp_(0, 255).round_()
+        x = x.to(torch.uint8, memory_format=torch.channels_last).permute(0, 2, 3, 1)
+        parts.append(resize(x, size or x.shape[1]))
+    return torch.cat(parts).permute(0, 3, 1, 2)
 
 
 def _shifted(images: Tensor, moves: Tensor) -> Tensor:

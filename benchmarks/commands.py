@@ -26,7 +26,8 @@ from torchvision import datasets, transforms
 import cenas_pl
 from cenas_pl.api import Format
 
-from .reading import draw, timed
+from .reading import draw
+from .timing import timed
 
 SIZE = 32
 SHAPE = (160, 120)

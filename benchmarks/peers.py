@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from cenas_pl.config import Config
+from cenas_pl.config.parser import parse_config
 from cenas_pl.expansion.head import solve_head
 from cenas_pl.expansion.norms import rebase_norms
 from cenas_pl.expansion.sources import timm_model
@@ -45,6 +46,14 @@ def fine_tuned(config: Config, distilled: bool) -> list[dict[str, Any]]:
         module = timm_model(name, num_classes=len(task.classes))
         networks |= {f"{name} at {size} px": _traced(module, size) for size in sizes}
     return _trained(task, (_as_ours if distilled else _plainly)(task, networks))
+
+
+def one_fine_tune(arguments: Sequence[str]) -> None:
+    """With live norms, and tested at the end."""
+    task = ImageTask(parse_config([*arguments, "--target.size=160"]))
+    module = timm_model("timm/mobilenetv3_small_100", num_classes=len(task.classes))
+    job = _plainly(task, {"plain": _traced(module, 160)})["plain, live norms"]
+    print(_trained(task, {"plain": job})[0]["test_accuracy"])
 
 
 def pruned(config: Config, budgets: Sequence[float]) -> list[dict[str, Any]]:

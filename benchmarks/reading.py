@@ -1,17 +1,10 @@
-"""Speed and memory of reading images.
-
-python -m benchmarks.reading photos [FOLDER]   beside torchvision's ImageFolder
-python -m benchmarks.reading scale [--images N]   a streamed set, and one a tenth of its size
-"""
+"""Reading large JPEGs, beside torchvision's ImageFolder."""
 
 import argparse
 import json
 import os
-import resource
 import statistics
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -20,15 +13,9 @@ from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
-from datamodules.classification import ImageDataModule
 from datamodules.splits import labelled
 
-
-def timed(work: Callable[[], object]) -> tuple[float, float]:
-    """Wall-clock seconds, and CPU seconds with those of worker processes."""
-    wall, cpu = time.perf_counter(), sum(os.times()[:4])
-    work()
-    return time.perf_counter() - wall, sum(os.times()[:4]) - cpu
+from .timing import timed
 
 
 def draw(folder: Path, count: int, classes: int, shape: tuple[int, int]) -> Path:
@@ -73,48 +60,16 @@ def photos(folder: Path, size: int, scratch: Path, repeats: int = 3) -> dict[str
     }
 
 
-def scale(count: int, size: int, scratch: Path) -> dict[str, float]:
-    def read_and_pass_over(folder: Path) -> None:
-        data = ImageDataModule(folder, size=size, data_dir=scratch, cache_dir=scratch)
-        data.setup()
-        for _ in data.train_dataloader():
-            pass
-
-    def measure(images: int) -> tuple[float, float]:
-        folder = draw(scratch / str(images), images, max(2, images // 100), (64, 48))
-        return timed(lambda: read_and_pass_over(folder))
-
-    imports = peak_gigabytes()
-    (small_wall, small_cpu), (wall, cpu) = measure(count // 10), measure(count)
-    return {
-        "images": count,
-        "seconds": wall,
-        "cpu_seconds": cpu,
-        "time_over_a_tenth": wall / small_wall,
-        "cpu_over_a_tenth": cpu / small_cpu,
-        "imports_gigabytes": imports,
-        "peak_gigabytes": peak_gigabytes(),
-    }
-
-
-def peak_gigabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("job", choices=["photos", "scale"])
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, nargs="?", help="a folder per class; default: drawn")
-    parser.add_argument("--images", type=int, help="how many to draw")
+    parser.add_argument("--images", type=int, default=24, help="how many to draw")
     parser.add_argument("--size", type=int, default=192)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        if options.job == "scale":
-            result = scale(options.images or 100_000, options.size, scratch)
-        else:
-            folder = options.folder or draw(scratch / "in", options.images or 24, 2, (4032, 3024))
-            result = photos(folder, options.size, scratch)
+        folder = options.folder or draw(scratch / "in", options.images, 2, (4032, 3024))
+        result = photos(folder, options.size, scratch)
     print(json.dumps({key: round(value, 2) for key, value in result.items()}))
 
 

@@ -2,18 +2,17 @@
 
 import argparse
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from .timing import timed_python
+
 SIDE = 64
-ONE_PASS = ["--finetune.epochs=1", "--finetune.min_steps=0", "--distill.views=1"]
+ONE_PASS = ["--finetune.epochs=1", "--finetune.min_steps=0", "--distill.teacher=null"]
+"""A large set has no teacher, so the small one gets none either."""
 
 
 def draw(folder: Path, count: int, classes: int) -> Path:
@@ -31,19 +30,12 @@ def draw(folder: Path, count: int, classes: int) -> Path:
 def train(count: int, classes: int, overrides: list[str]) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
         photos, out = draw(Path(scratch, "photos"), count, classes), Path(scratch, "run")
-        command = [sys.executable, "train.py", str(photos)]
-        command += [f"--out={out}", f"--cache_dir={scratch}/cache", "--wandb.mode=disabled"]
-        began = time.perf_counter()
-        process = subprocess.Popen([*command, "--budget.macs=5e6", *ONE_PASS, *overrides])
-        _, _, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-        return {
-            "images": count,
-            "seconds": seconds,
-            "cpu_seconds": usage.ru_utime + usage.ru_stime,
-            "peak_gigabytes": usage.ru_maxrss * 1024 / 1e9,
-            "accuracy": json.loads((out / "result.json").read_bytes())["model"]["test_accuracy"],
-        }
+        options = [f"--out={out}", f"--cache_dir={scratch}/cache", "--wandb.mode=disabled"]
+        took = timed_python(
+            "train.py", photos, "--budget.macs=5e6", *options, *ONE_PASS, *overrides
+        )
+        accuracy = json.loads((out / "result.json").read_bytes())["model"]["test_accuracy"]
+    return {"images": count, **took, "accuracy": accuracy}
 
 
 def main() -> None:

@@ -30,6 +30,7 @@ class ImageSplits:
     skipped: list[Skipped]
     notes: list[str]
     fingerprint: str
+    _test_split: Split
 
     def __init__(
         self,

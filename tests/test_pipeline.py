@@ -87,8 +87,8 @@ def test_timm_sources_and_teacher_and_an_earlier_run_share_one_search(
         budget={"params": None, "macs": 6e5},
         expansion={"sizes": [16, 32]},
         search={"evaluations": 5},
-        distill={"teacher": "timm/test_vit", "views": 10},
-        finetune={"epochs": 1},
+        distill={"teacher": ["timm/test_vit", "timm/test_resnet"], "views": 10},
+        finetune={"epochs": 1, "turn": 10, "zoom": 0.3, "frozen": 0.1},
     )
     lines = map(json.loads, (folder / "journal.jsonl").read_text().splitlines())
     assert {line["genome"]["source"] for line in lines} == set(names)

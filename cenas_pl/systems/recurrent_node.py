@@ -23,7 +23,7 @@ from ..training import Job
 from ..training.devices import one_device
 from ..training.learner import side_by_side
 from .base import System
-from .recurrent_space import NodeSpace, Workshop, fitted, release_graphs
+from .recurrent_space import NodeSpace, Workshop, fitted
 
 PROXY_SCORED_STEPS = 1 << 15
 FURTHER_RATES, FURTHER_TIME_SHARE = 3, 0.05
@@ -120,7 +120,6 @@ class RecurrentNodes(System[Tree]):
                 job = full.job(networks[-1], train, seed, rate)
                 jobs[f"{name}-{done}-{number}"] = job.among_others(job.steps)
             run.fit(jobs, time_share / (len(groups) - done * time_share))
-            release_graphs()
             losses = torch.stack([full.losses(n, self.data.validation).mean(1) for n in networks])
             means = losses.view(len(rates), len(seeds), -1).mean(1).nan_to_num(torch.inf)
             for tree, own in zip(group, means.T.tolist(), strict=True):

@@ -1,6 +1,5 @@
 """How recurrent nodes are sized, trained side by side and scored."""
 
-import gc
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -48,13 +47,6 @@ def log_prior(stream: Stream, symbols: int) -> Tensor:
     if stream.steps.ndim == 2:
         return ((stream.steps.sum(0) + 0.5) / (stream.length + 1)).logit()
     return ((stream.steps.bincount(minlength=symbols) + 0.5) / stream.length).log()
-
-
-def release_graphs() -> None:
-    """A finished CUDA graph holds its memory until this."""
-    if torch.cuda.is_initialized():
-        gc.collect()
-        torch.cuda.empty_cache()
 
 
 @dataclass
@@ -152,5 +144,4 @@ class NodeSpace(Space[Tree]):
         layers = self.proxy.layers(nodes)
         job = self.proxy.job(layers, self.train, self.seed, self.proxy.recipe.learning_rate)
         fit(job.among_others(self.batches or job.steps), self.proxy.trainer)
-        release_graphs()
         return (-self.proxy.losses(layers, self.validation).mean(1)).tolist()

@@ -1,5 +1,6 @@
 """The LightningModule that trains sources, candidates and finalists."""
 
+import gc
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
@@ -31,7 +32,9 @@ def fit(job: Job, trainer: TrainerOptions | None = None, report: Report | None =
 def fit_together(tasks: Sequence[Task], options: TrainerOptions) -> None:
     """Pending tasks, no more than `side_by_side` allows, which share the GPU at the same time."""
     make_trainer(options).fit(Learner(tasks, tuned="precision" not in options))
-    torch.cuda.empty_cache()  # A dead graph's memory is of no use to the next one.
+    if torch.cuda.is_initialized():  # A finished graph's memory is of no use to the next one.
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def fit_for_another(

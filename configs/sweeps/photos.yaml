@@ -7,7 +7,7 @@ metric: {name: model/validation, goal: maximize}
 parameters:
   finetune.learning_rate: {distribution: log_uniform_values, min: 0.0003, max: 0.01}
   finetune.shift: {distribution: uniform, min: 0.0, max: 0.25}
-  finetune.label_smoothing: {values: [0.0, 0.1, 0.2]}
+  distill.weight: {values: [0.2, 0.4, 0.7]}
 command:
   - ${env}
   - cenas

@@ -1,10 +1,13 @@
 """Sources from timm, torchvision and users' own code keep their function, or are refused."""
 
+from dataclasses import replace
+
 import pytest
 import timm
 import torch
 import torch.nn.functional as F
 import torchvision
+from timm.models._efficientnet_blocks import SqueezeExcite
 from torch import nn
 
 from cenas_pl.errors import UserError
@@ -115,6 +118,17 @@ def test_a_network_that_returns_more_than_logits_is_refused():
 def test_sizes_at_which_a_shortcut_would_not_match_its_block_are_left_out():
     network = trace(timm.create_model("resnet10t").eval(), "resnet", 64, MEAN, STD)
     assert Anatomy("", network.architecture, [64, 80, 96, 112]).skeleton.sizes == (64, 96)
+
+
+def test_gates_and_the_dense_layer_after_the_pool_are_found():
+    module = timm.create_model("mobilenetv3_small_100").eval()
+    anatomy = Anatomy("", trace(module, "mobile", 64, MEAN, STD).architecture, [64])
+    whole, layers = anatomy.skeleton.whole(64), anatomy.graph.layers
+    gates = [at for at, layer in enumerate(layers) if layer.op == "mul"]
+    assert len(gates) == sum(isinstance(m, SqueezeExcite) for m in module.modules()) == 9
+    assert anatomy.gates_removed(replace(whole, removed=tuple(gates[:3]))) == 1 / 3
+    dense = [end for end in anatomy.skeleton.ends if anatomy.ends_dense(replace(whole, end=end))]
+    assert [layers[end].width for end in dense] == [module.conv_head.out_channels]
 
 
 def test_a_dense_layer_over_a_map_fixes_the_input_size():

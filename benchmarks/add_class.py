@@ -26,18 +26,18 @@ from cenas_pl.config.parser import make_config, parse_config
 from cenas_pl.deploy.adding import with_class
 from cenas_pl.deploy.outputs import outputs, sample
 from cenas_pl.deploy.statistics import Statistics
-from cenas_pl.expansion.builtin import BUILT_IN
 from cenas_pl.files import digest
-from cenas_pl.networks.base import ImageNetwork
-from cenas_pl.networks.graph import GraphNetwork
-from cenas_pl.networks.grown import with_row
-from cenas_pl.pipeline import run_pipeline
-from cenas_pl.saved.model import save_model
+from cenas_pl.models.base import ImageNetwork
+from cenas_pl.models.graph import GraphNetwork
+from cenas_pl.models.grown import with_row
+from cenas_pl.models.saved import save_model
+from cenas_pl.pipeline.stages import run_pipeline
+from cenas_pl.systems.cenas.sources.builtin import BUILT_IN
 from cenas_pl.systems.images import open_images
 from cenas_pl.training import Job, fit, infer
 from cenas_pl.training.augment import Augmented
 from datamodules.classification import ImageDataModule
-from datamodules.images import Images
+from datamodules.images.images import Images
 
 from .resumable import kept
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
-from cenas_pl.pipeline import run_pipeline
+from cenas_pl.pipeline.stages import run_pipeline
 from cenas_pl.running.folder import identity
-from cenas_pl.systems.backprop_neat import BackpropNeat
-from datamodules.points import TOYS
+from cenas_pl.systems.backprop_neat.system import BackpropNeat
+from datamodules.tables.points import TOYS
 from evolution import journal
 from evolution.genomes.backprop_neat import Topology
 from evolution.space import Candidate

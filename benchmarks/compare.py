@@ -18,10 +18,10 @@ from typing import Any
 
 from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
-from cenas_pl.pipeline import open_system, run_pipeline
+from cenas_pl.pipeline.lifetime import started
+from cenas_pl.pipeline.stages import open_system, run_pipeline
 from cenas_pl.running.folder import identity
-from cenas_pl.running.sitting import started
-from cenas_pl.systems.cenas import Cenas
+from cenas_pl.systems.cenas.system import Cenas
 
 from .resumable import arguments, clock_for, kept
 

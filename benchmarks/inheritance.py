@@ -16,7 +16,7 @@ from typing import Any
 
 from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
-from cenas_pl.pipeline import open_system
+from cenas_pl.pipeline.stages import open_system
 from cenas_pl.running.folder import identity
 from evolution.engine import search
 from evolution.space import Candidate, Evaluation

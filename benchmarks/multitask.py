@@ -18,7 +18,7 @@ import torch
 from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
 from cenas_pl.running.folder import identity
-from cenas_pl.systems.multitask import Multitask
+from cenas_pl.systems.multitask.system import Multitask
 from cenas_pl.training import fit
 from evolution.engine import search
 

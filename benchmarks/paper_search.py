@@ -14,9 +14,9 @@ from pathlib import Path
 import torch
 
 from cenas_pl.config.parser import parse_config
-from cenas_pl.expansion.evolved import EvolvedSpace
-from cenas_pl.pipeline import open_system
-from cenas_pl.running.sitting import started
+from cenas_pl.pipeline.lifetime import started
+from cenas_pl.pipeline.stages import open_system
+from cenas_pl.systems.cenas.paper.evolved import EvolvedSpace
 from cenas_pl.training import accuracies
 from cenas_pl.training.scoring import batch_size
 from evolution.engine import search

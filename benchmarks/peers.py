@@ -13,13 +13,13 @@ from torch import nn
 
 from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
-from cenas_pl.expansion.head import solve_head
-from cenas_pl.expansion.norms import rebase_norms
-from cenas_pl.expansion.sources import timm_model
-from cenas_pl.expansion.teacher import FrozenTeacher
-from cenas_pl.expansion.tracing import trace
-from cenas_pl.networks.base import as_floats
-from cenas_pl.networks.graph import GraphNetwork
+from cenas_pl.models.base import as_floats
+from cenas_pl.models.graph import GraphNetwork
+from cenas_pl.systems.cenas.sources.loading import timm_model
+from cenas_pl.systems.cenas.sources.tracing import trace
+from cenas_pl.systems.cenas.surgery.head import solve_head
+from cenas_pl.systems.cenas.surgery.norms import rebase_norms
+from cenas_pl.systems.cenas.teacher import FrozenTeacher
 from cenas_pl.systems.images import ImageTask
 from cenas_pl.training import Job
 from cenas_pl.training.augment import Augmented

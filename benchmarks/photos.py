@@ -19,11 +19,11 @@ from scipy.stats import spearmanr
 from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
 from cenas_pl.deploy.latency import latency_ms
-from cenas_pl.networks.base import Network
-from cenas_pl.networks.graph import Graph, GraphNetwork
-from cenas_pl.pipeline import evolve, run_pipeline
-from cenas_pl.running.sitting import started
-from cenas_pl.systems.cenas import Cenas
+from cenas_pl.models.base import Network
+from cenas_pl.models.graph import Graph, GraphNetwork
+from cenas_pl.pipeline.lifetime import started
+from cenas_pl.pipeline.stages import evolve, run_pipeline
+from cenas_pl.systems.cenas.system import Cenas
 
 from . import peers
 from .resumable import arguments, kept

@@ -13,7 +13,7 @@ from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
-from datamodules.splits import labelled
+from datamodules.images.splits import labelled
 
 from .timing import timed
 

@@ -14,9 +14,9 @@ from typing import Any
 
 from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
-from cenas_pl.pipeline import run_pipeline
-from cenas_pl.running.sitting import started
-from cenas_pl.systems.recurrent_node import RecurrentNodes
+from cenas_pl.pipeline.lifetime import started
+from cenas_pl.pipeline.stages import run_pipeline
+from cenas_pl.systems.recurrent_node.system import RecurrentNodes
 from evolution.genomes.recurrent_node import LSTM, SEEDS, Tree, parse
 
 from .resumable import arguments, kept

@@ -21,17 +21,17 @@ import torch
 
 from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
-from cenas_pl.expansion.builtin import convnet
-from cenas_pl.expansion.solved import SolvedSpace
-from cenas_pl.networks.base import Network
-from cenas_pl.networks.graph import GraphNetwork
-from cenas_pl.pipeline import evolve, open_system
-from cenas_pl.running.finetune import finetune
+from cenas_pl.models.base import Network
+from cenas_pl.models.graph import GraphNetwork
+from cenas_pl.pipeline.finetune import finetune
+from cenas_pl.pipeline.lifetime import started
+from cenas_pl.pipeline.stages import evolve, open_system
 from cenas_pl.running.folder import identity
 from cenas_pl.running.run import Run
-from cenas_pl.running.sitting import started
 from cenas_pl.systems.base import Finalist
-from cenas_pl.systems.cenas import Cenas
+from cenas_pl.systems.cenas.solved import SolvedSpace
+from cenas_pl.systems.cenas.sources.builtin import convnet
+from cenas_pl.systems.cenas.system import Cenas
 from cenas_pl.training import Job
 from cenas_pl.training.augment import Augmented
 

@@ -18,8 +18,8 @@ import torch
 from cenas_pl.config.parser import make_config
 from cenas_pl.parallel.cluster import connected
 from cenas_pl.parallel.pool import Pool
-from cenas_pl.pipeline import open_system
-from cenas_pl.running.sitting import started
+from cenas_pl.pipeline.lifetime import started
+from cenas_pl.pipeline.stages import open_system
 from evolution.engine import search
 from evolution.ledger import Evaluate
 from evolution.settings import SearchSettings

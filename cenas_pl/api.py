@@ -16,13 +16,13 @@ from datamodules.disk import each_path, expanded
 from .config import Config
 from .deploy.results import Evaluation, Export, Prediction
 from .errors import UserError
-from .saved.card import read_card
+from .models.card import read_card
 
 if TYPE_CHECKING:
     from torch import nn
 
     from .deploy.runtime import Session
-    from .saved.model import Model
+    from .models.saved import Model
 
 PathLike = str | os.PathLike[str]
 Format = Literal["onnx", "onnx-int8", "pt2"]
@@ -54,10 +54,10 @@ def train(
     files = [] if config is None else [os.fspath(config)]
     settings = make_config(files, sections, {"source": section}, data=data)
 
-    from .pipeline import run_pipeline
+    from .pipeline.stages import run_pipeline
 
     if own:
-        from .expansion.sources import adopt
+        from .systems.cenas.sources.loading import adopt
 
         settings.source.model = str(adopt(module, expanded(settings.cache_dir), **inputs))
     return run_pipeline(settings, began)
@@ -66,9 +66,9 @@ def train(
 def load(run: PathLike) -> Model:
     """A run's model in eval mode: an `nn.Module` with `classes`, `preprocessing` and `network`."""
     read_card(expanded(run))  # A wrong folder is refused before torch is imported.
-    from .saved import model
+    from .models import saved
 
-    return model.load(run)
+    return saved.load(run)
 
 
 def predict(run: PathLike | Model, paths: PathLike | Iterable[PathLike]) -> list[Prediction]:

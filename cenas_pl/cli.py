@@ -53,7 +53,7 @@ def train(arguments: Sequence[str]) -> None:
     config = parse_config(arguments)
     # The imports make millions of lasting objects, which each collection would walk again.
     gc.disable()
-    from .pipeline import run_pipeline
+    from .pipeline.stages import run_pipeline
 
     gc.freeze()
     gc.enable()

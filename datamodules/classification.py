@@ -7,7 +7,7 @@ import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from .splits import ImageSplits
+from .images.splits import ImageSplits
 
 
 class ImageDataModule(ImageSplits, LightningDataModule):

@@ -6,12 +6,12 @@ from typing import Any, Literal
 from evolution.settings import SearchSettings
 
 from ..errors import UserError
-from .amoebanet import AmoebaNet
-from .backprop_neat import BackpropNeat
+from ..systems.amoebanet.settings import AmoebaNet
+from ..systems.backprop_neat.settings import BackpropNeat
+from ..systems.codeepneat.settings import CoDeepNeat
+from ..systems.multitask.settings import Multitask
+from ..systems.recurrent_node.settings import RecurrentNode
 from .checks import at_least, within
-from .codeepneat import CoDeepNeat
-from .multitask import Multitask
-from .recurrent_node import RecurrentNode
 
 
 @dataclass

@@ -13,16 +13,16 @@ import torch
 from torch import Tensor
 
 from datamodules import Skipped
-from datamodules.cache import pixel_key
-from datamodules.catalogue import MAX_NAME_LENGTH, class_name, match_classes
-from datamodules.images import Images
-from datamodules.reader import read_images
+from datamodules.images.cache import pixel_key
+from datamodules.images.catalogue import MAX_NAME_LENGTH, class_name, match_classes
+from datamodules.images.images import Images
+from datamodules.images.reader import read_images
 
 from ..errors import UserError
 from ..files import blaming, write_atomically, write_json
-from ..networks.base import ImageNetwork
-from ..networks.grown import output_rows, tapped, with_row
-from ..saved.model import Model, save_model
+from ..models.base import ImageNetwork
+from ..models.grown import output_rows, tapped, with_row
+from ..models.saved import Model, save_model
 from .latency import onnx_latency_ms
 from .new_row import solve_row
 from .onnx_writer import to_onnx

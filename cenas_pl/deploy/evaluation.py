@@ -6,9 +6,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-from datamodules.catalogue import listed, match_classes
-from datamodules.images import Images
-from datamodules.splits import labelled
+from datamodules.images.catalogue import listed, match_classes
+from datamodules.images.images import Images
+from datamodules.images.splits import labelled
 
 from ..errors import UserError
 from .origin import Origin

@@ -11,14 +11,14 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from datamodules.images import Images
-from datamodules.reader import RESIZE_RULE, fit
-from datamodules.splits import ImageSplits
+from datamodules.images.images import Images
+from datamodules.images.reader import RESIZE_RULE, fit
+from datamodules.images.splits import ImageSplits
 
 from ..errors import UserError
 from ..files import write_atomically
-from ..networks.base import ImageNetwork
-from ..saved.model import Model
+from ..models.base import ImageNetwork
+from ..models.saved import Model
 from .evaluation import testable
 from .latency import onnx_latency_ms, quartile_ms
 from .onnx_writer import to_onnx

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..networks.base import ImageNetwork
+from ..models.base import ImageNetwork
 from .onnx_writer import to_onnx
 from .runtime import Session
 

@@ -13,11 +13,11 @@ import torch
 from onnx import helper, numpy_helper
 from torch import Tensor
 
-from datamodules.reader import RESIZE_RULE
+from datamodules.images.reader import RESIZE_RULE
 
-from ..networks.base import ImageNetwork
-from ..networks.graph import INPUT, GraphNetwork, Unit
-from ..networks.grown import GrownNetwork, output_rows
+from ..models.base import ImageNetwork
+from ..models.graph import INPUT, GraphNetwork, Unit
+from ..models.grown import GrownNetwork, output_rows
 from .runtime import sealed
 
 OPSET, IR_VERSION = 17, 8

@@ -9,11 +9,11 @@ import numpy as np
 from msgspec import json
 
 from datamodules.disk import expanded
-from datamodules.named import DOWNLOADED, NAMES
+from datamodules.images.named import DOWNLOADED, NAMES
 
 from ..config import Config
 from ..files import MAX_JSON_BYTES, reading, write_json
-from ..saved.card import MAX_INPUT_SIZE
+from ..models.card import MAX_INPUT_SIZE
 
 FILE = "data.json"
 

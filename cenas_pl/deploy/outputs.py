@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from datamodules.images import Images
+from datamodules.images.images import Images
 
-from ..networks.base import ImageNetwork, as_floats
+from ..models.base import ImageNetwork, as_floats
 from .runtime import BATCH_VALUES
 
 Forward = Callable[[Tensor], Tensor | np.ndarray]

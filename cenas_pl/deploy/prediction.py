@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from datamodules import Skipped
-from datamodules.finding import find_images
-from datamodules.reader import read_images
+from datamodules.images.finding import find_images
+from datamodules.images.reader import read_images
 
 from ..errors import UserError
-from ..saved.card import read_card
+from ..models.card import read_card
 from .results import Prediction
 from .runtime import Session
 
 if TYPE_CHECKING:
-    from ..saved.model import Model
+    from ..models.saved import Model
 
 
 def open_session(run: Path) -> Session:
@@ -26,7 +26,7 @@ def open_session(run: Path) -> Session:
     if path == run or path.exists():
         return Session.open(path)
     read_card(run)  # A wrong folder is refused before torch is imported.
-    from ..saved.model import load
+    from ..models.saved import load
 
     return session_of(load(run))
 

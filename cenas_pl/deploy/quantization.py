@@ -12,7 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
-from datamodules.images import Images
+from datamodules.images.images import Images
 
 from .onnx_writer import labelled
 from .outputs import outputs

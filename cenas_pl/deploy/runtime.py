@@ -14,7 +14,7 @@ import onnxruntime as ort
 from numpy.typing import ArrayLike
 
 from ..files import MAX_MODEL_BYTES, reading
-from ..saved.card import MAX_INPUT_SIZE
+from ..models.card import MAX_INPUT_SIZE
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -10,11 +10,11 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from datamodules.images import Images
+from datamodules.images.images import Images
 
 from ..files import MAX_MODEL_BYTES, reading, write_atomically
-from ..networks.base import ImageNetwork
-from ..networks.grown import tapped, taps_of
+from ..models.base import ImageNetwork
+from ..models.grown import tapped, taps_of
 from .outputs import sample
 
 FILE = "features.safetensors"

@@ -13,12 +13,12 @@ from ray import ObjectRef
 from ray.actor import ActorHandle
 from ray.exceptions import RayError, RayTaskError
 
-from datamodules.images import Images
+from datamodules.images.images import Images
 from evolution.ledger import Evaluate
 from evolution.space import Candidate, Evaluation, Space
 
+from ..console import say
 from ..errors import UserError
-from ..running.console import say
 from ..training.devices import TrainerOptions
 from ..training.task import Task
 from .worker import Worker, pack

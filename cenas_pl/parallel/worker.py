@@ -13,7 +13,7 @@ import ray
 import torch
 from ray import ObjectRef, cloudpickle
 
-from datamodules.images import Images
+from datamodules.images.images import Images
 from evolution.space import Candidate, Evaluation, Space
 
 from ..training.devices import TrainerOptions, one_device

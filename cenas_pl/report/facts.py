@@ -8,7 +8,7 @@ import numpy as np
 
 from evolution.space import Metrics
 
-from ..networks.base import Box
+from ..models.base import Box
 
 
 @dataclass(frozen=True)

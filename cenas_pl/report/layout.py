@@ -8,7 +8,7 @@ from statistics import fmean
 
 from scipy.optimize import isotonic_regression
 
-from ..networks.base import Box
+from ..models.base import Box
 from .figures import elided
 
 MAX_BOXES = 400

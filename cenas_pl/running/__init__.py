@@ -1,1 +1,1 @@
-"""A run under way: its folder, clock and logger, and the stages after the search."""
+"""A run under way: its folder, resume state, clock and loggers."""

@@ -16,7 +16,7 @@ from datamodules.disk import expanded
 from ..config import Config
 from ..errors import UserError
 from ..files import digest, write_atomically
-from . import diary
+from . import state
 
 STAMP = ".identity"
 INCIDENTAL = ("out", "data_dir", "cache_dir", "wandb", "ray")
@@ -50,7 +50,7 @@ def claimed(config: Config, fingerprint: str) -> Iterator[Path]:
     """Hold the config's folder, which must be new or belong to this config and data."""
     folder, ours = folder_of(config, fingerprint), [identity(config), fingerprint]
     _require_ours(folder, ours)
-    if finished(folder) and not (folder / diary.FILE).exists():
+    if finished(folder) and not (folder / state.FILE).exists():
         yield folder  # It may be read-only.
         return
     _require_plain_files(folder)
@@ -77,7 +77,7 @@ def tidy(folder: Path) -> None:
         if finished(folder):
             for name in ("checkpoints", "weights"):
                 shutil.rmtree(folder / name, ignore_errors=True)
-            (folder / diary.FILE).unlink()
+            (folder / state.FILE).unlink()
 
 
 def _require_ours(folder: Path, ours: list[str]) -> None:

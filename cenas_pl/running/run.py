@@ -14,14 +14,14 @@ from evolution.ledger import Evaluate
 from evolution.space import Space
 
 from ..config import Config
+from ..console import progress_bar
 from ..files import derive_seed, digest
 from ..parallel.ranks import LEAST_SHARD, Ranks
 from ..training import Job
 from ..training.devices import device_of, one_device
 from ..training.learner import fit_together, side_by_side
 from ..training.task import Task
-from .console import progress_bar
-from .diary import Diary
+from .state import Diary
 from .tracking import Tracker
 
 if TYPE_CHECKING:

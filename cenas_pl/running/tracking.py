@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ..config import Config
+from ..console import say
 from ..errors import UserError
-from .console import say
 
 WAIT_SECONDS = 30
 """For the server, at the start and at the end."""

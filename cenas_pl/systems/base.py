@@ -11,7 +11,7 @@ from evolution.engine import Outcome
 from evolution.space import G, Record, Space
 
 from ..config import Config
-from ..networks.base import Box, ImageNetwork, Network
+from ..models.base import Box, ImageNetwork, Network
 from ..running.run import Run
 from ..training import Job
 

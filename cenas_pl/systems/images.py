@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from datamodules.classification import ImageDataModule
-from datamodules.reader import RESIZE_RULE
+from datamodules.images.reader import RESIZE_RULE
 from evolution.space import G
 
 from ..config import Config
 from ..deploy.evaluation import wilson_interval
 from ..errors import UserError
-from ..networks.base import ImageNetwork, Network
+from ..models.base import ImageNetwork, Network
 from ..training import Job, accuracies, infer
 from ..training.augment import Augmented
 from ..training.scoring import balanced

@@ -9,14 +9,14 @@ from typing import TypeVar
 
 import torch
 
-from datamodules.images import Images
+from datamodules.images.images import Images
 from evolution.space import Candidate, Evaluation, G, Space
 
 from ..config import Budget, Config, Recipe
 from ..config.candidates import Candidates
 from ..errors import UserError
-from ..networks.base import Network
-from ..networks.inheritance import inherit, pieces
+from ..models.base import Network
+from ..models.inheritance import inherit, pieces
 from ..training import Job, accuracies, fit, infer
 from ..training.augment import Augmented
 from ..training.checkpoints import to_bytes

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from datamodules.examples import Examples
-from datamodules.images import Images, resize
+from datamodules.images.images import Images, resize
 
 from ..config import Recipe
 

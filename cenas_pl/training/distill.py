@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from datamodules.examples import Examples, Tensors
-from datamodules.images import Images
+from datamodules.images.images import Images
 
 from ..config.schema import Distill, Recipe
 from .augment import MIRROR, draw_moves, movable, move

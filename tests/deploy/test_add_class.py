@@ -5,7 +5,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import cenas_pl
 from cenas_pl.deploy.statistics import Statistics
-from cenas_pl.networks.base import Network
+from cenas_pl.models.base import Network
 
 
 def contents(folder):

@@ -18,7 +18,7 @@ from sklearn.metrics import balanced_accuracy_score
 import cenas_pl
 from cenas_pl import printing
 from cenas_pl.deploy.evaluation import wilson_interval
-from cenas_pl.saved.model import save_model
+from cenas_pl.models.saved import save_model
 
 ROOT = Path(__file__).parents[2]
 
@@ -232,7 +232,7 @@ def test_an_interrupted_run_does_not_exit_with_zero(cenas, monkeypatch, stop):
     def interrupted(*_):
         raise stop
 
-    monkeypatch.setattr("cenas_pl.pipeline.open_system", interrupted)
+    monkeypatch.setattr("cenas_pl.pipeline.stages.open_system", interrupted)
     assert cenas("train").status > 128
 
 

@@ -7,8 +7,8 @@ import torch
 from cenas_pl.deploy.onnx_writer import to_onnx
 from cenas_pl.deploy.quantization import to_int8
 from cenas_pl.deploy.runtime import Session
-from cenas_pl.networks.graph import ACTIVATIONS, INPUT, Graph, GraphNetwork, Layer
-from datamodules.images import Images
+from cenas_pl.models.graph import ACTIVATIONS, INPUT, Graph, GraphNetwork, Layer
+from datamodules.images.images import Images
 
 
 @pytest.mark.parametrize("activation", [None, *ACTIVATIONS])

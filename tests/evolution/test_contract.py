@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from cenas_pl.config.parser import make_config
-from cenas_pl.pipeline import open_system
-from cenas_pl.running.sitting import started
+from cenas_pl.pipeline.lifetime import started
+from cenas_pl.pipeline.stages import open_system
 from evolution import SearchError, SearchSettings, journal
 from evolution.algorithms import ALGORITHMS
 from evolution.engine import check, search

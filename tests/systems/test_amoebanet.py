@@ -4,8 +4,8 @@ from random import Random
 import pytest
 import torch
 
-from cenas_pl.networks.amoebanet import AmoebaNet, Stacks
-from cenas_pl.networks.inheritance import inherit, pieces
+from cenas_pl.models.inheritance import inherit, pieces
+from cenas_pl.systems.amoebanet.network import AmoebaNet, Stacks
 from cenas_pl.training.checkpoints import to_bytes
 from evolution.genomes import amoebanet
 from evolution.genomes.amoebanet import AMOEBANET_A, OPS, outputs

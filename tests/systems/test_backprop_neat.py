@@ -13,8 +13,8 @@ import cenas_pl
 from benchmarks import backprop_neat as benchmark
 from cenas_pl.config.parser import make_config
 from cenas_pl.errors import UserError
-from cenas_pl.networks.backprop_neat import Population
-from cenas_pl.systems.backprop_neat import BackpropNeat
+from cenas_pl.systems.backprop_neat.network import Population
+from cenas_pl.systems.backprop_neat.system import BackpropNeat
 from evolution.genomes import backprop_neat as genes
 from evolution.genomes import neat
 from evolution.space import Candidate
@@ -128,7 +128,9 @@ def test_the_benchmark_keeps_a_result_only_for_the_same_config(tmp_path, monkeyp
 
 
 def test_apples_gpus_which_lack_float64_are_passed_over(monkeypatch):
-    monkeypatch.setattr("cenas_pl.systems.backprop_neat.device_of", lambda _: torch.device("mps"))
+    monkeypatch.setattr(
+        "cenas_pl.systems.backprop_neat.system.device_of", lambda _: torch.device("mps")
+    )
     assert system().space().trainer["accelerator"] == "cpu"
 
 

@@ -8,8 +8,8 @@ import msgspec
 import pytest
 import torch
 
-from cenas_pl.networks.codeepneat import Assembled, CoDeepNet
-from cenas_pl.networks.inheritance import inherit, pieces
+from cenas_pl.models.inheritance import inherit, pieces
+from cenas_pl.systems.codeepneat.network import Assembled, CoDeepNet
 from cenas_pl.training.checkpoints import to_bytes
 from evolution import journal
 from evolution.algorithms.coevolution import Part, breed, build, repointed

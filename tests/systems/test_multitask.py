@@ -4,10 +4,10 @@ from random import Random
 import pytest
 import torch
 
-from cenas_pl.networks.inheritance import inherit, pieces
-from cenas_pl.networks.multitask import MultitaskNetwork, Tasks
+from cenas_pl.models.inheritance import inherit, pieces
 from cenas_pl.systems.images import accuracy_figures
-from cenas_pl.systems.multitask import mean_interval, task_names
+from cenas_pl.systems.multitask.network import MultitaskNetwork, Tasks
+from cenas_pl.systems.multitask.system import mean_interval, task_names
 from cenas_pl.training.checkpoints import to_bytes
 from datamodules.examples import Tensors
 from datamodules.tasks import SideBySide

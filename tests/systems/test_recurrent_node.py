@@ -13,10 +13,10 @@ from torch import nn
 import cenas_pl
 from cenas_pl.config.parser import make_config
 from cenas_pl.errors import UserError
-from cenas_pl.networks.base import Network
-from cenas_pl.networks.recurrent_cells import Cells
-from cenas_pl.networks.recurrent_node import Layer, Layers, RecurrentNetwork, surprise
-from cenas_pl.systems.recurrent_node import RecurrentNodes
+from cenas_pl.models.base import Network
+from cenas_pl.systems.recurrent_node.cells import Cells
+from cenas_pl.systems.recurrent_node.network import Layer, Layers, RecurrentNetwork, surprise
+from cenas_pl.systems.recurrent_node.system import RecurrentNodes
 from evolution.genomes import recurrent_node as trees
 from evolution.genomes import recurrent_operators as operators
 from evolution.genomes.recurrent_node import LSTM, SEEDS, parse

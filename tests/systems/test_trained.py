@@ -12,7 +12,7 @@ import torch
 import cenas_pl
 from cenas_pl.config.parser import make_config
 from cenas_pl.errors import UserError
-from cenas_pl.pipeline import open_system
+from cenas_pl.pipeline.stages import open_system
 from cenas_pl.systems import trained
 from evolution.space import Candidate
 

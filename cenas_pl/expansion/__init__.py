@@ -1,1 +1,0 @@
-"""Conceptual expansion: source networks, and genomes expressed over their weights."""

@@ -1,0 +1,72 @@
+"""Reading the facts off a finished run."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+
+from evolution import journal
+
+from ..files import write_atomically
+from ..models.base import Network
+from ..report.facts import Facts, ImageFacts, Mistake
+from ..report.page import render
+from ..systems.base import Finalist, System
+from ..systems.images import ImageSystem
+
+MISTAKES = 12
+
+
+def write_report(system: System, folder: Path, winner: Finalist, result: dict[str, Any]) -> None:
+    """`result` is what result.json will hold."""
+    page = render(gather(system, folder, winner, result))
+    # A file's name need not be valid Unicode.
+    write_atomically(folder / "report.html", page.encode(errors="replace"))
+
+
+def gather(system: System, folder: Path, winner: Finalist, result: Mapping[str, Any]) -> Facts:
+    config = system.config
+    data = [config.target.data] if isinstance(config.target.data, str) else config.target.data
+    records = journal.read(folder / "journal.jsonl", msgspec.Raw)
+    return Facts(
+        name=config.name,
+        system=config.system,
+        data=", ".join(Path(path).name or path for path in data),
+        result=result,
+        budget=config.budget.limits,
+        classes=system.classes,
+        notes=system.notes,
+        evaluations=[record.metrics for record in records],
+        winner=winner.record.metrics,
+        drawings=system.drawings(winner.network),
+        explanation=system.explanation(winner),
+        images=_image_facts(system, winner.network) if isinstance(system, ImageSystem) else None,
+    )
+
+
+def _image_facts(system: ImageSystem, network: Network) -> ImageFacts:
+    data = system.data
+    predicted, confidence = (values.numpy() for values in system.answers(network))
+    labels = data.test.labels.numpy()
+    wrong = np.flatnonzero((predicted != labels) & (predicted >= 0))
+    paths = data.test.paths
+    mistakes = [
+        Mistake(
+            data.test.take(torch.tensor([index]))[0][0].permute(1, 2, 0).cpu().numpy(),
+            paths[index].name if paths else f"test image {index}",
+            int(labels[index]),
+            int(predicted[index]),
+            float(confidence[index]),
+        )
+        for index in wrong[np.argsort(-confidence[wrong], kind="stable")[:MISTAKES]]
+    ]
+    return ImageFacts(
+        labels,
+        predicted,
+        np.bincount(data.train.labels.numpy(), minlength=len(data.classes)),
+        mistakes,
+        [(str(path), reason) for path, reason in data.skipped],
+    )

@@ -1,0 +1,96 @@
+"""A run from start to end: data, source, search, fine-tuning, run folder."""
+
+import pkgutil
+import random
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from evolution.engine import Outcome, Progress, check, search
+from evolution.space import Space
+
+from ..config import Config
+from ..console import progress_bar, say
+from ..errors import UserError
+from ..files import derive_seed
+from ..running.folder import claimed, finished
+from ..running.run import Run
+from ..systems import SYSTEMS
+from ..systems.base import Finalist, System
+from .deliver import deliver
+from .finetune import finetune
+from .lifetime import check_devices, interruptible, started
+
+SEARCH_TIME_SHARE = 0.3
+
+
+@interruptible()
+def run_pipeline(config: Config, began: float) -> Path:
+    """Do the run, or what is left of it, and return its folder."""
+    system = open_system(config)
+    with claimed(config, system.fingerprint) as folder:
+        if finished(folder):
+            say(f"{folder} holds this run, finished")
+            return folder
+        with started(system, folder, began) as run:
+            space = system.space(run)
+            baseline = system.baseline(run)
+            outcome = evolve(space, run)
+            finalists = []
+            for record in system.finalists(outcome):
+                torch.manual_seed(derive_seed(config.seed, record.id))
+                network = system.network(record.genome, outcome.weights(record))
+                finalists.append(Finalist(record, network))
+            finalists = finetune(system, run, finalists)
+            if finalists[0].scores is not None:
+                run.tracker.summarise({"model": {"validation": finalists[0].validation}})
+            deliver(system, run, outcome, finalists, baseline)
+    return folder
+
+
+def open_system(config: Config) -> System:
+    """Read the data, and refuse what cannot work before anything is trained."""
+    if config.system not in SYSTEMS:
+        raise UserError(f"unknown system {config.system!r}; choose from {', '.join(SYSTEMS)}")
+    system_type = pkgutil.resolve_name(SYSTEMS[config.system])
+    check(system_type.space_type, config.search)
+    check_devices(config)
+    random.seed(config.seed)
+    torch.manual_seed(config.seed)
+    system = system_type(config)
+    for note in system.notes:
+        say(note)
+    return system
+
+
+def evolve(space: Space, run: Run) -> Outcome:
+    began = run.diary.start("search", now := time.monotonic())
+    deadline = None
+    if (left := run.seconds(1)) is not None:
+        # A search that has ended is only replayed, since the later stages stand on its result.
+        deadline = began + SEARCH_TIME_SHARE * (left + now - began) * ("searched" not in run.diary)
+    with progress_bar("search", None, "evaluations") as bar:
+
+        def report(progress: Progress) -> None:
+            bar.total = progress.total
+            bar.set_postfix(best=progress.best.get("fitness"), refresh=False)
+            bar.update(progress.evaluations - bar.n)
+            if not progress.replayed:
+                figures = {f"best_{name}": value for name, value in progress.best.items()}
+                figures |= {f"mean_{name}": value for name, value in progress.mean.items()}
+                figures["generation"] = progress.generation
+                run.tracker.log("search", progress.evaluations, figures)
+
+        outcome = search(
+            space,
+            run.config.search,
+            seed=run.config.seed,
+            folder=run.folder,
+            evaluate=run.evaluator(space),
+            deadline=deadline,
+            report=report,
+        )
+    run.diary.add("searched")
+    return replace(outcome, seconds=run.diary.stop("search"))

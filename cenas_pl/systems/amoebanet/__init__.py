@@ -1,0 +1,1 @@
+"""AmoebaNet: cells that evolve by aging."""

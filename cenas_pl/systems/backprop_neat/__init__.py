@@ -1,0 +1,1 @@
+"""Backprop NEAT: evolved topologies, trained by gradient descent."""

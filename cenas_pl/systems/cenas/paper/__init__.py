@@ -1,0 +1,1 @@
+"""The CENAS paper's search and its NAS baselines."""

@@ -1,0 +1,111 @@
+"""Source networks by name: built in, from timm, from an earlier run, or the user's own."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from ....errors import UserError
+from ....models.graph import INPUT, Graph, GraphNetwork
+from ....models.saved import load, save_model
+from ....training.checkpoints import to_bytes
+from .builtin import BUILT_IN, keras_initialised
+from .tracing import Colour, trace
+
+TIMM = "timm/"
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A source as it comes, before it has seen the target."""
+
+    name: str
+    network: GraphNetwork
+    classes: Sequence[str]
+    licence: str | None = None
+
+
+def open_trained(name: str) -> Origin:
+    if name.startswith(TIMM):
+        module = timm_model(name)
+        facts = module.pretrained_cfg
+        assert isinstance(facts, dict)
+        network = trace(module, name, facts["input_size"][-1], facts["mean"], facts["std"])
+        return Origin(name, network, _timm_classes(network), facts.get("license"))
+    if not Path(name).expanduser().is_dir():
+        choices = ", ".join(BUILT_IN)
+        raise UserError(f"unknown source.model {name!r}; use {choices}, timm/NAME or a run folder")
+    model = load(Path(name).expanduser())
+    if not isinstance(model.network, GraphNetwork):
+        raise UserError(f"{name} cannot be a source: only runs of the system cenas can")
+    return Origin(name, _renamed(model.network), model.classes)
+
+
+def _renamed(network: GraphNetwork) -> GraphNetwork:
+    """A plain copy whose layers' names are free of those that a search gives its own."""
+    graph = network.architecture
+    names = {INPUT: INPUT} | {x.name: f"{x.op}{at}" for at, x in enumerate(graph.layers)}
+    layers = tuple(
+        replace(layer, name=names[layer.name], inputs=tuple(names[n] for n in layer.inputs))
+        for layer in graph.layers
+    )
+    copy = GraphNetwork(Graph(layers, graph.classes, graph.size, graph.mean, graph.std)).eval()
+    copy.head = network.head
+    for ours, theirs in zip(copy.units.values(), network.units.values(), strict=True):
+        ours.load_state_dict(theirs.state_dict())
+    return copy
+
+
+def timm_model(name: str, **options: int) -> nn.Module:
+    import timm
+
+    short = name.removeprefix(TIMM)
+    if not timm.is_model(short):
+        raise UserError(f"timm has no model {short!r}; see timm.list_models(pretrained=True)")
+    try:
+        return timm.create_model(short, pretrained=True, **options).eval()  # type: ignore[arg-type]
+    except Exception as error:
+        cause = str(error).strip().split("\n")[0]
+        raise UserError(f"could not get the weights of {name}: {cause}") from error
+
+
+def _timm_classes(network: GraphNetwork) -> list[str]:
+    from timm.data import ImageNetInfo
+
+    count = network.architecture.classes
+    if count != 1000:
+        return [str(number) for number in range(count)]
+    info = ImageNetInfo()
+    return [info.index_to_description(number).split(",")[0] for number in range(count)]
+
+
+def adopt(
+    module: nn.Module,
+    cache_dir: Path,
+    mean: Colour = IMAGENET_MEAN,
+    std: Colour = IMAGENET_STD,
+    size: int = 224,
+) -> Path:
+    """Save the user's classifier as a folder that `source.model` can name."""
+    network = trace(module, type(module).__name__, size, mean, std)
+    folder = cache_dir / "modules" / fingerprint(network)
+    save_model(folder, network, [str(number) for number in range(network.architecture.classes)], {})
+    return folder
+
+
+def fingerprint(network: GraphNetwork) -> str:
+    content = repr(network.architecture).encode() + to_bytes(network.state_dict())
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def untrained(name: str, classes: Sequence[str], size: int, seed: int) -> Origin:
+    graph = BUILT_IN[name](len(classes), size)
+    if min(graph.sides().values()) < 1:
+        raise UserError(f"{size} px is too small for {name}; raise target.size")
+    torch.manual_seed(seed)
+    network = GraphNetwork(graph)
+    return Origin(name, keras_initialised(network) if name == "cifarnet" else network, classes)

@@ -1,0 +1,1 @@
+"""Cutting and growing a source, and what the result costs."""

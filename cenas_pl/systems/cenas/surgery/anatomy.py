@@ -1,0 +1,173 @@
+"""Where a source can be cut or grown, and the graph that a genome makes of it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from evolution.genomes.expansion import Genome, Skeleton
+
+from ....models.graph import INPUT, Graph, Layer
+
+SHALLOWEST_END = 0.5
+FIXED = -1
+"""The group of the image's three colours."""
+
+
+class Anatomy:
+    def __init__(self, name: str, graph: Graph, sizes: Sequence[int]) -> None:
+        self.graph, layers = graph, graph.layers
+        self.layers = {layer.name: layer for layer in layers}
+        self.group_of = _groups(graph)
+        self.ancestors: dict[str, set[str]] = {INPUT: set()}
+        for layer in layers:
+            self.ancestors[layer.name] = set(layer.inputs).union(
+                *(self.ancestors[name] for name in layer.inputs)
+            )
+        count = 1 + max(self.group_of.values())
+        members = [[x for x in layers if self.group_of[x.name] == g] for g in range(count)]
+        self.plain = {g for g in range(count) if all(map(_only_pools, members[g][1:]))}
+        """Groups that one convolution writes alone, so that any tensor can take their place."""
+
+        sides, place = graph.sides(), {layer.name: at for at, layer in enumerate(layers)}
+        dense = frozenset(g for g in range(count) if sides[members[g][0].name] == 1)
+        self.bypass = {
+            at: stand_in
+            for at, layer in enumerate(layers)
+            if (stand_in := self._stand_in(layer, sides)) not in (None, INPUT)
+        }
+        trunk = [at for at in range(len(layers)) if self._is_trunk(at)]
+        # A dense layer over a whole map ties the network to the size that it was made for.
+        tied = any(x.op == "conv" and x.kernel > 1 and self._covers(x, sides) for x in layers)
+        usable = [s for s in sizes if _runs(replace(graph, size=s))]
+        self.skeleton = Skeleton(
+            name=name,
+            sizes=(graph.size,) if tied or not usable else tuple(usable),
+            widths=tuple(group[0].width for group in members),
+            places=tuple(place[group[0].name] for group in members),
+            dense=dense,
+            removable=tuple(self.bypass),
+            sites={
+                at: self.group_of[layers[at].name]
+                for at in trunk
+                if sides[layers[at].name] > 1 and self.group_of[layers[at].name] != FIXED
+            },
+            ends=(
+                *(
+                    at
+                    for at, layer in enumerate(layers[:-1])
+                    if at >= SHALLOWEST_END * len(layers) and sides[layer.name] > 1
+                    if layer.activation and (layer.op == "depthwise" or at in trunk)
+                ),
+                len(layers) - 1,
+            ),
+            classes=graph.classes,
+        )
+
+    @staticmethod
+    def _covers(layer: Layer, sides: dict[str, int]) -> bool:
+        return not layer.padding and layer.kernel == sides[layer.inputs[0]]
+
+    def _is_trunk(self, at: int) -> bool:
+        """Whether everything later depends on the earlier layers through this one alone."""
+        earlier = {INPUT, *(layer.name for layer in self.graph.layers[:at])}
+        return all(earlier.isdisjoint(layer.inputs) for layer in self.graph.layers[at + 1 :])
+
+    def _stand_in(self, layer: Layer, sides: dict[str, int]) -> str | None:
+        """What the readers of a layer get if it is removed."""
+        first, last = layer.inputs[0], layer.inputs[-1]
+        if layer.op in ("add", "mul") and not layer.norm:
+            if first in self.ancestors[last]:
+                return first
+            return last if last in self.ancestors[first] and layer.op == "add" else None
+        plain = layer.op == "conv" and self.group_of[layer.name] in self.plain
+        return first if plain and sides[layer.name] == sides[first] > 1 else None
+
+    def passes_identity(self, name: str, removed: Sequence[int] = ()) -> bool:
+        """Whether a ReLU layer after this one can be an identity, at any width."""
+        if (group := self.group_of[name]) not in self.plain:
+            return False
+        if (writer := self.skeleton.places[group]) in removed:
+            return self.passes_identity(self.bypass[writer], removed)
+        return self.graph.layers[writer].activation in ("relu", "relu6")
+
+    def depth(self, genome: Genome) -> float:
+        """The share of the source's convolutions over maps that the genome keeps."""
+
+        def count(graph: Graph) -> int:
+            sides = graph.sides()
+            return sum(x.weighted and sides[x.inputs[0]] > 1 for x in graph.layers)
+
+        kept = replace(genome, size=self.graph.size, added=())
+        return count(self.plan(kept, 1)[0]) / count(self.graph)
+
+    def gates_removed(self, genome: Genome) -> float:
+        """The share of the source's channel gates that the genome leaves out."""
+        gates = {at for at in self.bypass if self.graph.layers[at].op == "mul"}
+        return len(gates.intersection(genome.removed)) / max(1, len(gates))
+
+    def ends_dense(self, genome: Genome) -> bool:
+        """Whether a dense layer lies between the global pool and the head."""
+        return [x.op for x in self.graph.layers[: genome.end + 1][-2:]] == ["mean", "conv"]
+
+    def plan(self, genome: Genome, classes: int) -> tuple[Graph, dict[str, int]]:
+        """The genome's graph, and for each layer which of `genome.parts` sets its width."""
+        widths = [part.width for part in genome.parts] + [3]
+        layers: list[Layer] = []
+        part_of, output_of = {INPUT: FIXED}, {INPUT: INPUT}
+
+        def append(layer: Layer, inputs: tuple[str, ...], part: int | None = None) -> str:
+            part_of[layer.name] = part_of[inputs[0]] if part is None else part
+            layers.append(replace(layer, inputs=inputs, width=widths[part_of[layer.name]]))
+            return layer.name
+
+        for at, layer in enumerate(self.graph.layers[: genome.end + 1]):
+            if at in genome.removed:
+                output = output_of[self.bypass[at]]
+            else:
+                part = self.group_of[layer.name] if layer.op == "conv" else None
+                output = append(layer, tuple(output_of[name] for name in layer.inputs), part)
+            for index, added in enumerate(genome.added):
+                if added.after != at:
+                    continue
+                norm = self.graph.layers[0].norm
+                new = Layer(f"added{index}", "conv", (), 0, added.kernel, 1, added.kernel // 2)
+                new = replace(new, bias=norm is None, norm=norm)
+                if self.passes_identity(layer.name, genome.removed):
+                    part = len(genome.groups) + index
+                    output = append(replace(new, activation="relu"), (output,), part)
+                else:
+                    branch = append(replace(new, activation="silu"), (output,))
+                    output = append(Layer(f"joined{index}", "add", (), 0), (output, branch))
+            output_of[layer.name] = output
+        if genome.end + 1 < len(self.graph.layers):
+            output = append(Layer("pooled", "mean", (), 0), (output,))
+
+        needed = {output}
+        for layer in reversed(layers):
+            if layer.name in needed:
+                needed.update(layer.inputs)
+        live = tuple(layer for layer in layers if layer.name in needed)
+        graph = replace(self.graph, layers=live, classes=classes, size=genome.size)
+        return graph, {name: part for name, part in part_of.items() if name in needed}
+
+
+def _runs(graph: Graph) -> bool:
+    """Whether no map vanishes at this input size, and those that are added up are of one size."""
+    sides = graph.sides()
+    sums = (layer.inputs for layer in graph.layers if layer.op == "add")
+    return min(sides.values()) > 0 and all(sides[a] == sides[b] for a, b in sums)
+
+
+def _only_pools(layer: Layer) -> bool:
+    return layer.op in ("max", "avg", "mean") and not layer.norm
+
+
+def _groups(graph: Graph) -> dict[str, int]:
+    """Only a full convolution starts new channels; every other layer is tied to its inputs."""
+    tied = DisjointSet([INPUT, *(layer.name for layer in graph.layers)])
+    for layer in graph.layers:
+        for name in layer.inputs if layer.op != "conv" else ():
+            tied.merge(layer.name, name)
+    numbers = {tied[INPUT]: FIXED}
+    return {name: numbers.setdefault(tied[name], len(numbers) - 1) for name in tied}

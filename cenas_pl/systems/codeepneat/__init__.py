@@ -1,0 +1,1 @@
+"""CoDeepNEAT: coevolved blueprints and modules."""

@@ -1,0 +1,1 @@
+"""Multitask search: shared modules and a route for each task."""

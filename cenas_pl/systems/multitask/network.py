@@ -1,0 +1,177 @@
+"""Tasks that take their own routes through the same modules."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from evolution.genomes.multitask import Route, Routes, wiring
+
+from ...models.base import Box, ImageNetwork, Network, as_floats
+
+FIRST_SHARE = 0.1
+"""A new detour's share of what its target reads."""
+HALVINGS = 2
+"""How often the trunk halves the map."""
+
+
+@dataclass(frozen=True)
+class Routed:
+    route: Route
+    modules: int
+    width: int
+    size: int
+    classes: int
+
+
+@dataclass(frozen=True)
+class Tasks:
+    routes: Routes
+    width: int
+    size: int
+    names: tuple[str, ...]
+    classes: tuple[int, ...]
+    shared: bool = True
+    """Without sharing, each task has modules of its own."""
+
+    def task(self, index: int) -> Routed:
+        route, modules = self.routes.tasks[index], self.routes.modules
+        return Routed(route, modules, self.width, self.size, self.classes[index])
+
+
+class SharedConv(nn.Module):
+    """A convolution, and the scale and shift of the norm after it."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, width, 3, padding=1, bias=False)
+        self.scale, self.shift = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
+
+    def forward(self, x: Tensor, norm: nn.BatchNorm2d) -> Tensor:
+        statistics, momentum = (norm.running_mean, norm.running_var), norm.momentum or 0.0
+        x = F.batch_norm(self.conv(x), *statistics, self.scale, self.shift, norm.training, momentum)
+        return x.relu()
+
+
+class Library(nn.ModuleList):
+    """What tasks share: the stem, then the modules."""
+
+    def __init__(self, modules: int, width: int) -> None:
+        super().__init__(SharedConv(inputs, width) for inputs in [3] + modules * [width])
+
+
+class Router(nn.Module):
+    """What a task has to itself: its statistics at each node, its detours' shares, its head."""
+
+    def __init__(self, task: Routed) -> None:
+        super().__init__()
+        self.reads, self.end = wiring(task.modules, task.route), task.modules + 1
+        self.modules_at = {node: node for node in range(self.end)}
+        self.names = {node: str(node) for node in range(self.end)}
+        # The trunk halves the map at even intervals, and a detour works at its target's size.
+        self.halvings = {n: min(HALVINGS, n * (HALVINGS + 1) // self.end) for n in range(self.end)}
+        self.halvings[self.end] = self.halvings[task.modules]
+        self.gates = nn.ParameterDict()
+        for node, detour in enumerate(task.route, self.end + 1):
+            self.modules_at[node], self.halvings[node] = (
+                detour.module + 1,
+                self.halvings[detour.target],
+            )
+            self.names[node] = f"{node}-{detour.source}-{detour.module}-{detour.target}"
+            self.gates[self.names[node]] = torch.tensor(math.log(FIRST_SHARE / (1 - FIRST_SHARE)))
+        self.norms = nn.ModuleDict(
+            {name: nn.BatchNorm2d(task.width, affine=False) for name in self.names.values()}
+        )
+        self.head = nn.Linear(task.width, task.classes)
+
+    def shares(self, node: int) -> list[Tensor]:
+        """How much of each of its inputs the node reads. A detour takes its share from the rest."""
+        shares = [self.head.weight.new_ones(())]
+        for detour in self.reads[node][1:]:
+            share = self.gates[self.names[detour]].sigmoid()
+            shares = [*(earlier * (1 - share) for earlier in shares), share]
+        return shares
+
+    def features(self, images: Tensor, library: Library) -> Tensor:
+        maps: dict[int, Tensor] = {}
+        for node in list(self.reads)[:-1]:
+            x = self._mixed(node, maps) if node else images - 0.5
+            maps[node] = library[self.modules_at[node]](x, self.norms[self.names[node]])
+        return self._mixed(self.end, maps).mean((2, 3))
+
+    def _mixed(self, node: int, maps: dict[int, Tensor]) -> Tensor:
+        steps = {n: 1 << (self.halvings[node] - self.halvings[n]) for n in self.reads[node]}
+        inputs = [F.max_pool2d(maps[n], step) if step > 1 else maps[n] for n, step in steps.items()]
+        if len(inputs) == 1:
+            return inputs[0]
+        first, *rest = (x * share for x, share in zip(inputs, self.shares(node), strict=True))
+        return sum(rest, first)
+
+    def boxes(self) -> list[Box]:
+        labels = {node: f"module {module}" for node, module in self.modules_at.items()}
+        labels |= {0: "stem", self.end: "head"}
+        for node, reads in self.reads.items():
+            for detour, share in zip(reads[1:], self.shares(node)[1:], strict=True):
+                labels[detour] += f", mixed in at {share.item():.0%}"
+        return [Box(str(n), labels[n], tuple(map(str, reads))) for n, reads in self.reads.items()]
+
+
+class RoutedNetwork(ImageNetwork):
+    """One task, as an ordinary image classifier."""
+
+    architecture_type = Routed
+
+    def __init__(self, architecture: Routed) -> None:
+        super().__init__(architecture)
+        self.library = Library(architecture.modules, architecture.width)
+        self.router = Router(architecture)
+
+    @property
+    def head(self) -> nn.Linear:  # type: ignore[override]
+        return self.router.head
+
+    def features(self, images: Tensor) -> Tensor:
+        return self.router.features(images, self.library)
+
+    def drawings(self) -> dict[str, list[Box]]:
+        return {"Route": self.router.boxes()}
+
+
+class MultitaskNetwork(Network):
+    """Maps [batch, task, 3, size, size] to the logits of all tasks, in a row."""
+
+    architecture_type = Tasks
+
+    def __init__(self, architecture: Tasks) -> None:
+        super().__init__(architecture)
+        tasks = range(len(architecture.names))
+        self.libraries = nn.ModuleList(
+            Library(architecture.routes.modules, architecture.width)
+            for _ in (tasks[:1] if architecture.shared else tasks)
+        )
+        self.routers = nn.ModuleList(Router(architecture.task(index)) for index in tasks)
+
+    def parts(self, index: int) -> tuple[Library, Router]:
+        return self.libraries[index % len(self.libraries)], self.routers[index]  # type: ignore[return-value]
+
+    def task(self, index: int) -> RoutedNetwork:
+        """A task's own network, which holds these very parameters."""
+        network = RoutedNetwork(self.architecture.task(index))
+        network.library, network.router = self.parts(index)
+        return network.train(self.training)
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits = []
+        for index, own in enumerate(images.unbind(1)):
+            library, router = self.parts(index)
+            logits.append(router.head(router.features(as_floats(own), library)))
+        return torch.cat(logits, 1)
+
+    def example(self) -> Tensor:
+        return torch.zeros(1, len(self.routers), 3, self.architecture.size, self.architecture.size)
+
+    def drawings(self) -> dict[str, list[Box]]:
+        names = self.architecture.names
+        return {f"Route of {name}": self.parts(i)[1].boxes() for i, name in enumerate(names)}

@@ -1,0 +1,188 @@
+"""Evolved routing over shared modules (Liang, Meyerson and Miikkulainen, 2018)."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+from random import Random
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from datamodules.images.images import Images
+from datamodules.images.reader import RESIZE_RULE
+from datamodules.tasks import SideBySide
+from evolution.engine import Outcome
+from evolution.genomes import multitask
+from evolution.genomes.multitask import Routes
+from evolution.space import Record
+
+from ...config import Config, Recipe
+from ...errors import UserError
+from ...files import derive_seed, digest
+from ...models.base import ImageNetwork, Network
+from ...running.run import Run
+from ...training import Job, accuracies, cross_entropy, infer
+from ...training.augment import Augmented
+from ..base import System
+from ..images import ImageTask
+from ..trained import NARROWEST, TrainedSpace, at_most
+from .network import MultitaskNetwork, Tasks
+
+MOST_TASKS = 64
+HEAD_SPREAD = 0.3
+"""The standard deviation of a head's first weights."""
+
+
+class RouteSpace(TrainedSpace[Routes]):
+    genome_type = Routes
+    mutations = multitask.MUTATIONS
+    crossovers = multitask.CROSSOVERS
+    features = staticmethod(multitask.features)
+    distance = staticmethod(multitask.distance)
+
+    def __init__(self, config: Config, tasks: dict[str, ImageTask]) -> None:
+        settings = config.multitask
+        super().__init__(config, settings)
+        size = min(settings.size, max(task.fitting.size for task in tasks.values()))
+        self.class_names = [task.classes for task in tasks.values()]
+        classes = tuple(map(len, self.class_names))
+        trunks = multitask.trunks(settings.modules, len(tasks))
+        self.plain = Tasks(trunks, settings.width, size, tuple(tasks), classes)
+        self.fitting = [task.fitting.resized(size) for task in tasks.values()]
+        self.validation = [
+            at_most(settings.images, task.validation).resized(size) for task in tasks.values()
+        ]
+
+    def seeds(self) -> Sequence[Routes]:
+        return [self.plain.routes]
+
+    def sample(self, rng: Random) -> Routes:
+        return multitask.sample(self.plain.routes, rng)
+
+    def build(self, genome: Routes, width: int) -> MultitaskNetwork:
+        """Heads that start alike pull like classes of different tasks to the same features."""
+        network = MultitaskNetwork(replace(self.plain, routes=genome, width=width))
+        for index, names in enumerate(self.class_names):
+            task = None if self.config.multitask.align_classes else index
+            seeds = [derive_seed(self.config.seed, task, name.casefold()) for name in names]
+            rows = [torch.randn(width, generator=torch.Generator().manual_seed(s)) for s in seeds]
+            network.task(index).head.weight.data = HEAD_SPREAD * torch.stack(rows)
+        return network
+
+    def job(
+        self, network: Network, recipe: Recipe, seed: int, sets: Sequence[Images] | None = None
+    ) -> Job:
+        upright = [data in self.config.multitask.upright for data in self.config.target.data]
+        augmented = [
+            Augmented(images, replace(recipe, flip=recipe.flip and not fixed))
+            for images, fixed in zip(sets or self.fitting, upright, strict=True)
+        ]
+        loss = partial(mean_loss, self.plain.classes)
+        return Job(network, SideBySide(augmented), recipe, seed, loss)
+
+    def accuracy(self, network: Network) -> float:
+        assert isinstance(network, MultitaskNetwork)
+        return fmean(
+            accuracies(*infer(network.task(index), images, self.config.trainer))[1]
+            for index, images in enumerate(self.validation)
+        )
+
+
+def mean_loss(classes: Sequence[int], logits: Tensor, labels: Tensor, recipe: Recipe) -> Tensor:
+    tasks = zip(logits.split(list(classes), 1), labels.unbind(1), strict=True)
+    return torch.stack([cross_entropy(*task, recipe) for task in tasks]).mean()
+
+
+class Multitask(System[Routes]):
+    space_type = RouteSpace
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        sets = config.target.data
+        if isinstance(sets, str) or not 2 <= len(sets) <= MOST_TASKS:
+            raise UserError(f"target.data must list 2 to {MOST_TASKS} sets, as in [digits, photos]")
+        if config.target.test:
+            raise UserError("multitask takes no target.test; give each set its own test split")
+        self.tasks = {
+            name: ImageTask(replace(config, target=replace(config.target, data=data)))
+            for name, data in zip(task_names(sets), sets, strict=True)
+        }
+        named = self.tasks.items()
+        self.classes = [f"{name}/{each}" for name, task in named for each in task.classes]
+        self.notes = [f"{name}: {note}" for name, task in named for note in task.notes]
+        self.fingerprint = digest([task.fingerprint for task in self.tasks.values()])
+        self.test_examples = sum(task.test_examples for task in self.tasks.values())
+        self.candidates = RouteSpace(config, self.tasks)
+        self.candidates.check_budget(self.candidates.plain.routes)
+
+    def space(self, run: Run) -> RouteSpace:
+        return self.candidates
+
+    def finalists(self, outcome: Outcome) -> Sequence[Record[Routes]]:
+        """The last champions. A few validation images make the best score ever mostly luck."""
+        alive = [r for r in outcome.population if not math.isnan(r.metrics["fitness"])]
+        return (alive or outcome.best)[: self.config.finetune.finalists]
+
+    def network(self, genome: Routes, weights: bytes | None) -> Network:
+        return self.candidates.finalist(self.candidates.network(genome), weights)
+
+    def job(self, network: Network, final: bool) -> Job:
+        size = self.candidates.plain.size
+        sets = [task.data.train.resized(size) for task in self.tasks.values()] if final else None
+        return self.candidates.job(network, self.config.finetune, self.config.seed, sets)
+
+    def validate(self, network: Network) -> Tensor:
+        """Every task counts the same."""
+        scores = [task.validate(own) for task, own in self.parts(network).values()]
+        each = sum(map(len, scores)) / len(scores)
+        return torch.cat([task * each / len(task) for task in scores])
+
+    def separate(self, params: int) -> MultitaskNetwork:
+        """A network for each task, just wide enough to have so many parameters between them."""
+        apart = replace(self.candidates.plain, shared=False)
+        networks = (MultitaskNetwork(replace(apart, width=width)) for width in count(NARROWEST))
+        return next(n for n in networks if sum(p.numel() for p in n.parameters()) >= params)
+
+    def baseline(self, run: Run) -> Network | None:
+        if not self.config.finetune.baseline:
+            return None
+        network = self.separate(self.network(self.candidates.plain.routes, None).cost()["params"])
+        run.fit({"baseline": self.job(network, final=True)}, time_share=0.2)
+        return network
+
+    def test(self, network: Network) -> dict[str, Any]:
+        parts = self.parts(network).items()
+        tasks = {name: task.test(own) | own.cost() for name, (task, own) in parts}
+        keys = ("test_accuracy", "test_class_mean_accuracy")
+        means = {key: fmean(figures[key] for figures in tasks.values()) for key in keys}
+        size, interval = self.candidates.plain.size, mean_interval(list(tasks.values()))
+        return means | {"test_accuracy_interval": interval, "input_size": size, "tasks": tasks}
+
+    def parts(self, network: Network) -> dict[str, tuple[ImageTask, ImageNetwork]]:
+        assert isinstance(network, MultitaskNetwork)
+        return {name: (task, network.task(i)) for i, (name, task) in enumerate(self.tasks.items())}
+
+    def preprocessing(self) -> dict[str, Any]:
+        return {"resize": RESIZE_RULE, "size": self.candidates.plain.size}
+
+
+def mean_interval(tasks: Sequence[Mapping[str, Any]]) -> list[float]:
+    """For the mean accuracy. The tasks' errors are independent, so they add in squares."""
+    mean = fmean(task["test_accuracy"] for task in tasks)
+    errors = [[end - t["test_accuracy"] for end in t["test_accuracy_interval"]] for t in tasks]
+    below, above = (math.hypot(*side) / len(tasks) for side in zip(*errors, strict=True))
+    return [mean - below, mean + above]
+
+
+def task_names(sets: Sequence[str]) -> list[str]:
+    """Fit for folders, and numbered if any two would be alike."""
+    names = [re.sub(r"[^\w-]", "_", Path(data).resolve().stem) for data in sets]
+    if len({name.casefold() for name in names}) == len(names):
+        return names
+    return [f"{number}-{name}" for number, name in enumerate(names, 1)]

@@ -1,0 +1,1 @@
+"""Evolved recurrent nodes."""

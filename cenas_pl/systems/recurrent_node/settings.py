@@ -1,0 +1,50 @@
+"""The `recurrent_node` section of a config."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ...config.checks import at_least, within
+from ...errors import UserError
+
+
+@dataclass
+class RecurrentNode:
+    """Recurrent nodes evolved for text or music."""
+
+    KEY = "recurrent_node"
+
+    unit: Literal["characters", "words"] = "characters"
+    """What a step of text is."""
+    vocabulary: int = 10_000
+    """The most tokens that are told apart."""
+    validation: str | None = None
+    """Validation data kept elsewhere. By default `finetune.holdout` of the training data."""
+    steps: int | None = None
+    """Train on the first so many steps of the data."""
+    window: int = 32
+    """Steps that a gradient flows back through."""
+    units: int = 128
+    """The LSTM's width. Each node is as wide as the LSTM's parameters allow."""
+    dropout: float = 0.2
+    """On the layer's inputs and outputs."""
+    proxy_units: int | None = None
+    """Fewer `units` during the search."""
+    proxy_vocabulary: int | None = None
+    """A smaller `vocabulary` during the search."""
+    proxy_batches: int | None = None
+    """Batches that train each candidate. By default as many as train a finalist."""
+    playoff: int = 4
+    """How many of the search's best nodes are trained at full size, at each of `rates`."""
+    rates: list[float] = field(default_factory=lambda: [0.5, 1.0, 2.0])
+    """Multiples of `finetune.learning_rate`. The LSTM and each node keep their best."""
+    repeats: int = 1
+    """Seeds that each rate is tried with."""
+
+    def __post_init__(self) -> None:
+        at_least(self, 3, "vocabulary", "proxy_vocabulary")
+        at_least(self, 1, "steps", "proxy_batches")
+        within(self, 1, 4096, "window", "units", "proxy_units")
+        within(self, 1, 64, "playoff", "repeats")
+        within(self, 0, 0.9, "dropout")
+        if not all(0 < rate < 1e6 for rate in self.rates) or not self.rates:
+            raise UserError("recurrent_node.rates needs one or more numbers above 0")

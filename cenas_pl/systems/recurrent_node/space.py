@@ -1,0 +1,147 @@
+"""How recurrent nodes are sized, trained side by side and scored."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from random import Random
+
+import torch
+from torch import Tensor
+
+from datamodules.sequences import Stream
+from evolution.genomes import recurrent_node as trees
+from evolution.genomes import recurrent_operators as operators
+from evolution.genomes.recurrent_node import LSTM, SEEDS, Tree
+from evolution.space import Candidate, Evaluation, Space
+
+from ...config import Recipe
+from ...training import Job, fit
+from ...training.devices import TrainerOptions, device_of
+from ...training.scoring import Scorer
+from .network import Layer, Layers, surprise
+
+SCORED_ROW = 256
+"""Scoring runs far longer than training, which weeds out memories that blow up."""
+SCORED_AT_ONCE = 16
+VALUES_AT_ONCE = {"cpu": 1 << 23, "cuda": 1 << 29}
+"""Roughly how many activations the layers that train or score together may have."""
+
+
+def fitted(layer: Layer, limits: Mapping[str, float]) -> Layer:
+    """No wider than it is, and narrow enough for the limits if any width is."""
+
+    def too_large(units: int) -> bool:
+        cost = replace(layer, units=units).cost()
+        return any(cost[name] > limit for name, limit in limits.items())
+
+    return replace(layer, units=bisect_right(range(1, layer.units + 1), False, key=too_large))
+
+
+def summed_loss(logits: Tensor, steps: Tensor, recipe: Recipe) -> Tensor:
+    """Each layer's mean, so that none affects another's gradients."""
+    return surprise(logits, steps).mean((-2, -1)).sum()
+
+
+def log_prior(stream: Stream, symbols: int) -> Tensor:
+    """Output biases that predict how common each symbol is."""
+    if stream.steps.ndim == 2:
+        return ((stream.steps.sum(0) + 0.5) / (stream.length + 1)).logit()
+    return ((stream.steps.bincount(minlength=symbols) + 0.5) / stream.length).log()
+
+
+@dataclass
+class Workshop:
+    """Builds, trains and scores layers that cost no more than `lstm`."""
+
+    lstm: Layer
+    limits: Mapping[str, float]
+    """Any further ones."""
+    recipe: Recipe
+    trainer: TrainerOptions
+
+    def __post_init__(self) -> None:
+        self.limits = {**self.limits, "params": self.lstm.cost()["params"]}
+        lean = replace(self.lstm, tree=SEEDS["coupled_lstm"], units=2 * self.lstm.units)
+        # Layers side by side are padded to this width, which matrix kernels like.
+        self.widest = -(-fitted(lean, self.limits).units // 8) * 8
+        self.room = VALUES_AT_ONCE.get(device_of(self.trainer).type, VALUES_AT_ONCE["cpu"])
+        self.values = self.lstm.symbols + 16 * self.widest
+
+    def layer(self, tree: Tree) -> Layer:
+        """A node with fewer projections than the LSTM gets more units, and the other way round."""
+        return fitted(replace(self.lstm, tree=tree, units=self.widest), self.limits)
+
+    def groups(self, nodes: Sequence[Tree], window: int, copies: int = 1) -> Iterator[list[Tree]]:
+        """As many as fit the device `copies` times over. Like sizes waste the least padding."""
+        most = max(1, self.room // (copies * self.values * self.recipe.batch_size * window))
+        ordered = sorted(nodes, key=lambda tree: len(tree.projections))
+        return (ordered[start : start + most] for start in range(0, len(ordered), most))
+
+    def layers(self, nodes: Sequence[Tree]) -> Layers:
+        layers = [self.layer(tree) for tree in nodes]
+        return Layers([replace(each, units=each.units or 1) for each in layers], self.widest)
+
+    def job(self, network: Layers, stream: Stream, seed: int, rate: float) -> Job:
+        """From fresh weights, so that every node gets exactly the same training."""
+        network.reset(seed, log_prior(stream, self.lstm.symbols))
+        recipe, epoch = replace(self.recipe, learning_rate=rate), stream.length // stream.window
+        return Job(network, stream, recipe, seed, summed_loss, epoch=max(1, epoch))
+
+    def losses(self, network: Layers, stream: Stream) -> Tensor:
+        """Each layer's loss at each step, [layers, steps]."""
+        rows = stream.rows(max(SCORED_ROW, stream.window))
+        size = max(1, self.room // (len(network.layers) * self.values * SCORED_AT_ONCE))
+
+        def score(batch: tuple[Tensor, Tensor]) -> Tensor:
+            found, state = [], None
+            for x, y in zip(*(part.split(SCORED_AT_ONCE, 1) for part in batch), strict=True):
+                logits, state = network.carry_on(x, state)
+                found.append(surprise(logits, y))
+            return torch.cat(found, 2).flatten(1).cpu()
+
+        scorer = Scorer(network, score, lambda device: rows.to(device).batches(size))
+        found = torch.cat(scorer.run(self.trainer), 1)
+        return found[:, : stream.length - 1][:, stream.scored[1:]]
+
+
+@dataclass
+class NodeSpace(Space[Tree]):
+    """Fitness is minus the validation loss of a `proxy` layer after so many `batches`.
+
+    All candidates start from the same draws and see the same batches.
+    """
+
+    genome_type = Tree
+    mutations = operators.MUTATIONS
+    crossovers = {"homologous": operators.homologous}  # noqa: RUF012
+    features = staticmethod(trees.features)
+    distance = staticmethod(trees.distance)
+
+    full: Workshop
+    proxy: Workshop
+    train: Stream
+    validation: Stream
+    batches: int | None
+    seed: int
+
+    def seeds(self) -> Sequence[Tree]:
+        return list(SEEDS.values())
+
+    def sample(self, rng: Random) -> Tree:
+        return operators.sample(rng)
+
+    def repair(self, genome: Tree) -> Tree:
+        return genome if self.full.layer(genome).units else LSTM
+
+    def evaluate(self, candidates: Sequence[Candidate[Tree]]) -> list[Evaluation]:
+        nodes = [candidate.genome for candidate in candidates]
+        fitness: dict[Tree, float] = {}
+        for group in self.proxy.groups(nodes, self.train.window):
+            fitness.update(zip(group, self._fitness(group), strict=True))
+        return [Evaluation({"fitness": fitness[n]} | self.full.layer(n).cost()) for n in nodes]
+
+    def _fitness(self, nodes: Sequence[Tree]) -> list[float]:
+        layers = self.proxy.layers(nodes)
+        job = self.proxy.job(layers, self.train, self.seed, self.proxy.recipe.learning_rate)
+        fit(job.among_others(self.batches or job.steps), self.proxy.trainer)
+        return (-self.proxy.losses(layers, self.validation).mean(1)).tolist()

@@ -1,0 +1,1 @@
+"""Labelled images: finding, reading, splitting and batching them."""

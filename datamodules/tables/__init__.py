@@ -1,0 +1,1 @@
+"""Rows of a CSV or a spreadsheet's export."""

@@ -1,0 +1,132 @@
+import json
+import random
+import shutil
+from pathlib import Path
+
+import onnx
+import pytest
+import torch
+
+import cenas_pl
+from cenas_pl.deploy.runtime import sealed
+from cenas_pl.models import NETWORKS
+from cenas_pl.models.base import Network
+from cenas_pl.models.saved import save_model
+
+FORMAT_1 = Path(__file__).parent / "format_1"
+
+
+def test_a_run_of_format_1_still_opens(write_digits, tmp_path):
+    """The folder was written by version 0.1.0. Never write it again."""
+    for digit, name in enumerate(["zero", "one", "two"]):
+        write_digits(tmp_path / "new" / name, digit, 40, 44)
+    expected = json.loads((FORMAT_1 / "expected.json").read_text())
+    found = cenas_pl.predict(FORMAT_1, tmp_path / "new")
+    assert [p.label for p in found] == expected["labels"]
+    model = cenas_pl.load(FORMAT_1)
+    confidences = model(model.read(p.path for p in found)).softmax(1).amax(1)
+    assert confidences.tolist() == pytest.approx(expected["confidences"], abs=0.01)
+    assert cenas_pl.evaluate(FORMAT_1, tmp_path / "new").images == 12
+    grown = cenas_pl.add_class(model, "4", write_digits(tmp_path / "4", 4), out=tmp_path / "out")
+    assert cenas_pl.load(grown).classes == ["one", "two", "zero", "4"]
+
+
+def test_two_files_are_enough(finished_run, photos, tmp_path):
+    for name in ("model.json", "model.safetensors"):
+        shutil.copy(finished_run / name, tmp_path)
+    assert cenas_pl.predict(tmp_path, photos) == cenas_pl.predict(finished_run, photos)
+
+
+def test_loading_leaves_the_random_state_alone(finished_run):
+    before = torch.get_rng_state()
+    assert not cenas_pl.load(finished_run).training
+    assert torch.equal(before, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(
+    ("words", "edit"),
+    [
+        ("newer format", lambda card: card.update(format=2)),
+        ("unknown network", lambda card: card.update(network="os:system")),
+        ("class name", lambda card: card["classes"].pop()),
+        ("input size", lambda card: card["architecture"].update(size=10**6)),
+        ("does not fit", lambda card: card["architecture"].update(classes=10**11)),
+        ("would need", lambda card: card["architecture"]["layers"][0].update(padding=10**5)),
+        ("damaged", lambda card: card["architecture"]["layers"][0].update(activation="eval")),
+        ("damaged", lambda card: card["architecture"].update(layers=[])),
+    ],
+)
+def test_a_strangers_card_is_refused(run, words, edit):
+    card = json.loads((run / "model.json").read_text())
+    edit(card)
+    (run / "model.json").write_text(json.dumps(card))
+    with pytest.raises(cenas_pl.UserError, match=words):
+        cenas_pl.load(run)
+
+
+def test_an_onnx_file_cannot_ask_for_huge_memory(cenas, run, photos):
+    model = onnx.load(run / "model.onnx")
+    [pads] = [a for a in model.graph.node[2].attribute if a.name == "pads"]
+    pads.ints[:] = [20_000] * 4
+    (run / "model.onnx").write_bytes(sealed(model, {"classes": '["a", "b", "c"]'}))
+    assert cenas("predict", run, photos).refused("model.onnx is damaged")
+
+
+def test_a_runs_config_is_never_read(cenas, run, photos):
+    (run / "config.yaml").write_text("!!python/object/apply:sys.exit [9]")
+    commands = [["predict", run, photos], ["evaluate", run, photos], ["export", run]]
+    commands.append(["add-class", run, "new", photos / "one", "--out", run.parent / "new"])
+    assert [cenas(*command).status for command in commands] == [0] * 4
+
+
+@pytest.mark.parametrize(
+    "name", ["model.json", "model.safetensors", "model.onnx", "features.safetensors", "data.json"]
+)
+def test_damaged_files_get_one_line_or_still_work(cenas, run, photos, name):
+    rng, whole, image = random.Random(name), (run / name).read_bytes(), photos / "one" / "000.png"
+    refusals = 0
+    for trial in range(24):
+        content, at = bytearray(whole), int(len(whole) * rng.random() ** 3)
+        content[at : rng.choice([at + 1, at + 1, None])] = rng.randbytes(1)
+        (run / name).write_bytes(content)
+        if name == "model.onnx":
+            ended = cenas("predict", run, image)
+        else:
+            ended = cenas("add-class", run, "new", image, "--out", run.parent / str(trial))
+        assert ended.status == 0 or ended.refused(), ended.err
+        assert ended.status == 0 or not (run.parent / str(trial)).exists()
+        refusals += ended.status == 2
+    assert refusals >= (22 if name == "model.safetensors" else 5)
+
+
+class Table(Network):
+    architecture_type = int
+
+    def __init__(self, architecture):
+        super().__init__(architecture)
+        self.linear = torch.nn.Linear(architecture, 2)
+
+    def forward(self, rows):
+        return self.linear(rows)
+
+    def example(self):
+        return torch.ones(1, self.architecture)
+
+    def drawings(self):
+        return {}
+
+
+def test_other_networks_load_and_image_commands_refuse_them(cenas, photos, tmp_path, monkeypatch):
+    monkeypatch.setitem(NETWORKS, "table", f"{__name__}:Table")
+    network = Table(3)
+    save_model(tmp_path, network, ["a", "b"], {"columns": ["x", "y", "z"]})
+    model = cenas_pl.load(tmp_path)
+    assert torch.equal(model(network.example()), network(network.example()))
+    assert model.preprocessing == {"columns": ["x", "y", "z"]}
+    for command, *rest in (
+        ["predict", photos],
+        ["evaluate", photos],
+        ["export"],
+        ["add-class", "c", photos, "--out", tmp_path / "new"],
+    ):
+        assert cenas(command, tmp_path, *rest).refused("cenas_pl.load")

@@ -6,7 +6,8 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 
-from datamodules import DataError, archives
+from datamodules import DataError
+from datamodules.images import arrays
 
 X = np.random.default_rng(0).integers(256, size=(6, 8, 8, 3), dtype=np.uint8)
 GOOD = {
@@ -79,7 +80,7 @@ def test_only_a_standard_split_keeps_its_copies(npz, load, tmp_path):
     ],
 )
 def test_wrong_contents_name_the_cause(npz, load, monkeypatch, changes, cause):
-    monkeypatch.setattr(archives, "MAX_BYTES", 2**20)
+    monkeypatch.setattr(arrays, "MAX_BYTES", 2**20)
     with pytest.raises(DataError, match=cause):
         load(npz(**changes))
 

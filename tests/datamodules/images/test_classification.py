@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from datamodules import DataError, catalogue
+from datamodules import DataError
+from datamodules.images import catalogue
 from datamodules.images.reader import read_image
 from datamodules.images.splits import labelled
 

@@ -2,8 +2,10 @@ import unicodedata
 
 import pytest
 
-from datamodules import DataError, cells, tables
+from datamodules import DataError
+from datamodules.images import label_tables
 from datamodules.images.label_tables import read_table
+from datamodules.tables import cells
 
 ROWS = [("img/é.png", "1"), ("img/b.png", "big dog"), ("img/c.png", "1")]
 
@@ -97,7 +99,7 @@ def test_incomplete_rows_are_skipped_by_name(read, tmp_path, save, load):
     ],
 )
 def test_an_ambiguous_table_names_the_cause(read, monkeypatch, text, cause):
-    monkeypatch.setattr(tables, "MAX_ROWS", 9)
+    monkeypatch.setattr(label_tables, "MAX_ROWS", 9)
     monkeypatch.setattr(cells, "MAX_BYTES", 999)
     with pytest.raises(DataError, match=cause):
         read(text)

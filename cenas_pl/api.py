@@ -7,6 +7,7 @@ import sys
 import time
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -19,7 +20,10 @@ from .errors import UserError
 from .models.card import read_card
 
 if TYPE_CHECKING:
+    from lightning.pytorch import Callback, LightningDataModule
+    from lightning.pytorch.loggers import Logger
     from torch import nn
+    from torch.utils.data import Dataset
 
     from .deploy.runtime import Session
     from .models.saved import Model
@@ -29,10 +33,12 @@ Format = Literal["onnx", "onnx-int8", "pt2"]
 
 
 def train(
-    data: PathLike | None = None,
+    data: PathLike | Dataset[Any] | LightningDataModule | None = None,
     *,
     config: PathLike | None = None,
     source: nn.Module | PathLike | Sequence[PathLike] | Mapping[str, Any] | None = None,
+    callbacks: Callback | Sequence[Callback] | None = None,
+    logger: Logger | Sequence[Logger] | bool | None = None,
     **sections: Any,
 ) -> Path:
     """Do a run, or what is left of it, and return its folder.
@@ -40,8 +46,24 @@ def train(
     Keywords are config keys, as in `train("photos", budget={"macs": 5e6}, out="runs/mine")`.
     `source` is that section, or just its `model`. The model may be your own `nn.Module`, and
     the section may then give the `mean`, `std` and `size` of its inputs.
+
+    `data` is a path, a named set, a torch `Dataset` or a `LightningDataModule`. `callbacks` see
+    every training of the run, and `logger` takes the place of W&B; see docs/lightning.md.
     """
     began = time.monotonic()
+    from .guest import restoring_globals
+
+    with restoring_globals():
+        settings = _settings(data, config, source, sections)
+        from .pipeline.stages import run_pipeline
+        from .training.callbacks import build_callbacks, build_loggers, observing
+
+        with observing(callbacks=build_callbacks(callbacks), loggers=build_loggers(logger)):
+            return run_pipeline(settings, began)
+
+
+def _settings(data: Any, config: PathLike | None, source: Any, sections: dict[str, Any]) -> Config:
+    """The config for `train`, with data and a source that are in memory saved to the cache."""
     from .config.parser import make_config
 
     section: dict[str, Any] = dict(source) if isinstance(source, Mapping) else {"model": source}
@@ -52,15 +74,26 @@ def train(
     elif module is not None:
         section["model"] = module
     files = [] if config is None else [os.fspath(config)]
-    settings = make_config(files, sections, {"source": section}, data=data)
-
-    from .pipeline.stages import run_pipeline
-
+    configure = partial(make_config, files, sections, {"source": section})
+    if data is None or isinstance(data, str | os.PathLike):
+        settings = configure(data=data)
+    else:
+        settings = configure(data=_saved_dataset(data, configure(data=".")))
     if own:
         from .systems.cenas.sources.loading import adopt
 
         settings.source.model = str(adopt(module, expanded(settings.cache_dir), **inputs))
-    return run_pipeline(settings, began)
+    return settings
+
+
+def _saved_dataset(data: Any, settings: Config) -> Path:
+    from lightning.pytorch import seed_everything
+
+    from datamodules.images.datasets import save_dataset
+
+    seed_everything(settings.seed, verbose=False)  # Random splits and transforms must repeat.
+    del os.environ["PL_GLOBAL_SEED"]  # Else each DDP fit would seed again.
+    return save_dataset(data, expanded(settings.cache_dir))
 
 
 def load(run: PathLike) -> Model:

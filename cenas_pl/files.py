@@ -38,7 +38,7 @@ def blaming(path: Path, fix: str = "copy it again") -> Iterator[None]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    with written_whole(path) as file:
+    with written_whole(path, len(content)) as file:
         file.write(content)
 
 

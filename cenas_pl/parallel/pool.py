@@ -1,6 +1,7 @@
 """Evaluations and training jobs, spread over a Ray cluster whose workers come and go."""
 
 import math
+import sys
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
@@ -47,7 +48,9 @@ class Pool:
 
     def __init__(self, trainer: TrainerOptions, limit: int | None = None) -> None:
         self.trainer, self.limit = trainer, limit
-        self.on_gpus = trainer.get("accelerator") != "cpu" and "GPU" in ray.cluster_resources()
+        # On a Mac, Ray counts Apple's GPU, which runs do not use by themselves.
+        cuda = "GPU" in ray.cluster_resources() and sys.platform != "darwin"
+        self.on_gpus = cuda and trainer.get("accelerator") != "cpu"
         self.idle: list[ActorHandle] = []
         self.busy: dict[Any, tuple[ActorHandle, Request | None]] = {}
         """By Ray's reference to the call. A worker with no request is still starting."""
@@ -94,7 +97,7 @@ class Pool:
         return evaluate
 
     def fit(self, tasks: Sequence[Task], seconds: float | None) -> None:
-        """Each on one worker, and all within `seconds`."""
+        """Train each task on one worker, and all within `seconds`."""
         began, unsent = time.monotonic(), set(tasks)
 
         def request(task: Task) -> Request:

@@ -1,6 +1,6 @@
 """DDP in processes of its own, so that all the rest of a run happens once.
 
-Jobs and their news travel over private pipes. Only the run's own process writes files.
+Jobs and their updates travel over private pipes. Only the run's own process writes files.
 """
 
 import os
@@ -21,12 +21,13 @@ from lightning.pytorch.strategies import DDPStrategy
 from torch import distributed
 
 from ..errors import UserError
+from ..guest import tune_malloc
 from ..training.devices import TrainerOptions, make_trainer
-from ..training.learner import fit_for_another
-from ..training.task import News, Task
+from ..training.learner import fit_remote
+from ..training.task import Task, Update
 
 LEAST_SHARD = 2
-"""A batch norm cannot train on one example."""
+"""The fewest examples of a batch for each rank, since a batch norm cannot train on one."""
 
 
 class Ranks:
@@ -79,7 +80,7 @@ class Ranks:
         shutil.rmtree(self.meeting, ignore_errors=True)
 
     def _ask(self, request: object, task: Task | None) -> None:
-        """Pass the ranks' news to `task`, until each has said None."""
+        """Pass the ranks' updates to `task`, until each has said None."""
         message = pickle.dumps(request)
         for pipe in self.pipes:
             with suppress(ConnectionError):  # Reading from it will tell.
@@ -88,16 +89,16 @@ class Ranks:
         while busy:
             ready = wait(busy)
             for pipe in [pipe for pipe in busy if pipe in ready]:
-                news = self._read(pipe)
-                if news is None:
+                update = self._read(pipe)
+                if update is None:
                     busy.remove(pipe)
-                elif isinstance(news, str):
+                elif isinstance(update, str):
                     self._require_alive()  # One rank's death fails the others too.
-                    raise RuntimeError(f"DDP rank {self.pipes.index(pipe)} failed:\n{news}")
+                    raise RuntimeError(f"DDP rank {self.pipes.index(pipe)} failed:\n{update}")
                 elif task:
-                    task.receive(news)
+                    task.receive(update)
 
-    def _read(self, pipe: Connection) -> News | str | None:
+    def _read(self, pipe: Connection) -> Update | str | None:
         try:
             return pipe.recv()
         except (EOFError, OSError):
@@ -114,6 +115,7 @@ class Ranks:
 
 
 def serve(pipe: Connection, meeting: Path) -> None:
+    """The main loop of a rank: train each job that arrives, and send back its updates."""
     requests: SimpleQueue[bytes] = SimpleQueue()
 
     def listen() -> None:
@@ -128,12 +130,13 @@ def serve(pipe: Connection, meeting: Path) -> None:
     try:
         options = pickle.loads(requests.get())
         _meet(options, meeting)
+        send = pipe.send if distributed.get_rank() == 0 else lambda _: None
         while True:
             pipe.send(None)
             job, progress = pickle.loads(requests.get())
             # Evolved networks can hold parameters that no output depends on.
             strategy = DDPStrategy(find_unused_parameters=True)
-            fit_for_another(job, progress, options | {"strategy": strategy}, pipe.send)
+            fit_remote(job, progress, options | {"strategy": strategy}, send)
             del job, progress, strategy
             torch.cuda.empty_cache()
     except Exception:
@@ -143,7 +146,7 @@ def serve(pipe: Connection, meeting: Path) -> None:
 
 
 def _meet(options: TrainerOptions, meeting: Path) -> None:
-    """Through a private file, where Lightning would open a port to the whole network."""
+    """Join the process group through a private file, where Lightning would open a public port."""
     trainer = make_trainer({**options, "strategy": "ddp"})
     device = trainer.strategy.root_device
     if on_gpu := device.type == "cuda":
@@ -158,4 +161,5 @@ def _meet(options: TrainerOptions, meeting: Path) -> None:
 
 
 if __name__ == "__main__":
+    tune_malloc()
     serve(Connection(int(sys.argv[1])), Path(sys.argv[2]))

@@ -16,16 +16,17 @@ from ray import ObjectRef, cloudpickle
 from datamodules.images.images import Images
 from evolution.space import Candidate, Evaluation, Space
 
+from ..guest import tune_malloc
 from ..training.devices import TrainerOptions, one_device
-from ..training.learner import fit_for_another
-from ..training.task import News
+from ..training.learner import fit_remote
+from ..training.task import Update
 
 Parcel = tuple[bytes, list[ObjectRef]]
 """A pickle, and the sets of images that it refers to."""
 
 
 def pack(value: object, stored: WeakKeyDictionary[Images, ObjectRef]) -> ObjectRef:
-    """Each set of images enters Ray's store once, and from there reaches each node once."""
+    """Put `value` in Ray's store, with each set of images apart, so that a node gets it once."""
     images: list[ObjectRef] = []
 
     class Packer(cloudpickle.CloudPickler):
@@ -60,6 +61,7 @@ class Worker:
 
     def start(self) -> None:
         torch.set_num_threads(1)
+        tune_malloc()
         if not ray.get_gpu_ids():
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
@@ -70,14 +72,14 @@ class Worker:
         assert self.space
         return self.space.evaluate(candidates)
 
-    def fit(self, task: Parcel, trainer: TrainerOptions) -> Iterator[News]:
+    def fit(self, task: Parcel, trainer: TrainerOptions) -> Iterator[Update]:
         """Yields checkpoints as it goes, so that little is lost with this worker."""
         self.space = None
         job, progress = unpack(task)
-        news: SimpleQueue[News | None] = SimpleQueue()
+        updates: SimpleQueue[Update | None] = SimpleQueue()
         with ThreadPoolExecutor(1) as thread:
-            fitting = thread.submit(fit_for_another, job, progress, one_device(trainer), news.put)
-            fitting.add_done_callback(lambda _: news.put(None))
-            while (item := news.get()) is not None:
+            fitting = thread.submit(fit_remote, job, progress, one_device(trainer), updates.put)
+            fitting.add_done_callback(lambda _: updates.put(None))
+            while (item := updates.get()) is not None:
                 yield item
         fitting.result()

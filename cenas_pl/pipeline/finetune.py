@@ -12,7 +12,7 @@ FRONT_SHARE = 0.5
 
 
 def finetune(system: System, run: Run, finalists: list[Finalist]) -> list[Finalist]:
-    """The finalists worth keeping, the one to deliver first."""
+    """Train the finalists, and return those worth keeping. The first is the one to deliver."""
     settings = run.config.finetune
     rounds = _rounds(len(finalists), settings.keep, settings.trial)
     if system.wants_front and len(finalists) > 1:

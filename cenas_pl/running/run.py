@@ -18,10 +18,11 @@ from ..console import progress_bar
 from ..files import derive_seed, digest
 from ..parallel.ranks import LEAST_SHARD, Ranks
 from ..training import Job
+from ..training.checkpoints import TrainingState
 from ..training.devices import device_of, one_device
 from ..training.learner import fit_together, side_by_side
 from ..training.task import Task
-from .state import Diary
+from .state import RunState
 from .tracking import Tracker
 
 if TYPE_CHECKING:
@@ -35,10 +36,12 @@ LEAST_FINAL_STEPS = 50
 
 @dataclass
 class Run:
+    """A run in progress. Stages train through `fit`, which adds checkpoints and logging."""
+
     config: Config
     folder: Path
     tracker: Tracker
-    diary: Diary
+    diary: RunState
     began: float
     """When the run would have started, by `time.monotonic`, had it never been stopped."""
     ranks: Ranks | None = None
@@ -63,15 +66,15 @@ class Run:
         return self.pool.evaluator(space, self.config.search.metrics)
 
     def log_once(self, stage: str, step: int, figures: Mapping[str, float]) -> None:
-        """For figures that a resumed run works out again."""
+        """Log figures, unless the run logged them before it was resumed."""
         if (event := f"{stage}/{step}") not in self.diary:
             self.tracker.log(stage, step, figures)
             self.diary.add(event)
 
-    def fit(self, jobs: Mapping[str, Job], time_share: float) -> None:
+    def fit(self, jobs: Mapping[str, Job], time_share: float) -> dict[str, TrainingState]:
         """Train each job's network in place, or take it from the checkpoint of that name."""
         title = os.path.commonprefix(list(jobs)).rstrip("-")  # noqa: RUF071 - names, not paths
-        with progress_bar(title, sum(job.steps for job in jobs.values()), "steps") as bar:
+        with progress_bar(title, sum(len(job.step_range) for job in jobs.values()), "steps") as bar:
 
             def report(name: str, step: int, loss: float) -> None:
                 if step > steps[name]:  # A lost worker's last steps are taken again.
@@ -85,20 +88,24 @@ class Run:
                 for name, job in jobs.items()
             ]
             steps = {name: task.progress.step for name, task in zip(jobs, tasks, strict=True)}
-            bar.update(sum(steps.values()))
+            bar.update(sum(task.progress.step - task.job.step_range.start for task in tasks))
             if pending := [task for task in tasks if task.pending]:
+                for task in pending:
+                    self.tracker.curves.rewind(task.job.name, task.progress.step)
                 self._train(pending, time_share, alone=len(jobs) == 1)
         for job in jobs.values():
             job.network.eval().zero_grad()
         # What follows must not depend on whether the jobs were done here, elsewhere or earlier.
         torch.manual_seed(derive_seed(self.config.seed, title))
+        return {task.job.name: task.progress for task in tasks}
 
     def _with_checkpoint(self, name: str, job: Job, time_share: float) -> Job:
-        """The file names its network, as a GPU's rounding can pick another winner on resuming."""
+        """The job with its name and checkpoint. The file's name includes the architecture, since
+        a GPU's rounding can pick another winner on resuming."""
         shape = digest(repr(getattr(job.network, "architecture", None)))
         path = self.folder / "checkpoints" / f"{name}-{shape}.safetensors"
         least = LEAST_FINAL_STEPS if time_share >= 1 else job.least_steps
-        return replace(job, checkpoint=job.checkpoint or path, least_steps=least)
+        return replace(job, checkpoint=job.checkpoint or path, least_steps=least, name=name)
 
     def _train(self, tasks: Sequence[Task], share: float, alone: bool) -> None:
         """Ray takes several jobs at once, and a lone one where only the workers have GPUs."""
@@ -121,7 +128,8 @@ class Run:
                 self.ranks.fit(group[0])
             else:
                 fit_together(group, trainer)
-            if group[0].progress.step >= LEAST_FINAL_STEPS // 2:  # Fewer would time the set-up.
+            taken = group[0].progress.step - group[0].job.step_range.start
+            if taken >= LEAST_FINAL_STEPS // 2:  # Fewer would time the set-up.
                 # A forward pass is about a third of a training step.
                 examples = _examples_seen(group) - before
                 self.seconds_each = (time.monotonic() - began) / examples / 3

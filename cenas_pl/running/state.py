@@ -1,4 +1,4 @@
-"""What an unfinished run remembers from its earlier sittings, beyond journal and checkpoints."""
+"""What a run needs for resuming, beyond its journal and checkpoints."""
 
 import secrets
 import threading
@@ -17,20 +17,20 @@ BEAT_SECONDS = 5.0
 
 
 @dataclass
-class Entries:
+class Saved:
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     seconds: dict[str, float] = field(default_factory=dict)
     done: set[str] = field(default_factory=set)
 
 
-class Diary:
-    """Stopwatches that carry on over resumes, and the names of things that happen once."""
+class RunState:
+    """Timers that carry on across resumes, and the names of events that must happen only once."""
 
     def __init__(self, folder: Path) -> None:
-        self.path, self.entries = folder / FILE, Entries()
+        self.path, self.saved = folder / FILE, Saved()
         if self.path.exists():
             with reading(self.path, MAX_JSON_BYTES, "delete it") as content:
-                self.entries = msgspec.json.decode(content, type=Entries)
+                self.saved = msgspec.json.decode(content, type=Saved)
         self._running: dict[str, float] = {}
         self._lock, self._closed = threading.RLock(), threading.Event()
         self._heart = threading.Thread(target=self._beat, daemon=True)
@@ -38,22 +38,22 @@ class Diary:
         self._heart.start()
 
     def start(self, watch: str, now: float) -> float:
-        """Returns when it would have started, by `time.monotonic`, had it never been stopped."""
+        """Start a timer. Returns `now`, less the seconds that it ran before the run was resumed."""
         with self._lock:
-            self._running[watch] = now - self.entries.seconds.get(watch, 0.0)
+            self._running[watch] = now - self.saved.seconds.get(watch, 0.0)
             return self._running[watch]
 
     def stop(self, watch: str) -> float:
         with self._lock:
-            self.entries.seconds[watch] = time.monotonic() - self._running.pop(watch)
-            return self.entries.seconds[watch]
+            self.saved.seconds[watch] = time.monotonic() - self._running.pop(watch)
+            return self.saved.seconds[watch]
 
     def __contains__(self, event: str) -> bool:
-        return event in self.entries.done
+        return event in self.saved.done
 
     def add(self, event: str) -> None:
         with self._lock:
-            self.entries.done.add(event)
+            self.saved.done.add(event)
             self._save()
 
     def close(self) -> None:
@@ -70,5 +70,5 @@ class Diary:
     def _save(self) -> None:
         with self._lock:
             now = time.monotonic()
-            self.entries.seconds |= {watch: now - at for watch, at in self._running.items()}
-            write_atomically(self.path, msgspec.json.encode(self.entries))
+            self.saved.seconds |= {watch: now - at for watch, at in self._running.items()}
+            write_atomically(self.path, msgspec.json.encode(self.saved))

@@ -12,6 +12,7 @@ STATES = ({"step", "exp_avg", "exp_avg_sq"}, {"step", "square_avg"})
 
 
 def to_bytes(tensors: dict[str, Tensor]) -> bytes:
+    """The content of a safetensors file."""
     plain = torch.contiguous_format
     return save(
         {k: v.detach().to("cpu", memory_format=plain, copy=True) for k, v in tensors.items()}
@@ -19,22 +20,22 @@ def to_bytes(tensors: dict[str, Tensor]) -> bytes:
 
 
 @dataclass
-class Progress:
-    """How far a job has come."""
+class TrainingState:
+    """How far a job has come, and its optimiser's state by parameter number."""
 
     step: int = 0
     finished: bool = False
     optimizer: dict[int, dict[str, Tensor]] = field(default_factory=dict)
 
 
-def checkpoint(network: nn.Module, progress: Progress) -> bytes:
+def checkpoint(network: nn.Module, progress: TrainingState) -> bytes:
     tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
     for index, state in progress.optimizer.items():
         tensors |= {f"{index}/{name}": tensor for name, tensor in state.items()}
     return to_bytes(tensors | {"progress/at": torch.tensor([progress.step, progress.finished])})
 
 
-def restore(content: bytes, network: nn.Module) -> Progress:
+def restore(content: bytes, network: nn.Module) -> TrainingState:
     """Put a checkpoint's weights into `network`. Raises if it is another network's."""
     parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
     for key, tensor in load(content).items():
@@ -50,9 +51,9 @@ def restore(content: bytes, network: nn.Module) -> Progress:
             raise ValueError("its optimiser is another network's")
     if step < 0:
         raise ValueError("its step is negative")
-    return Progress(step, bool(finished), optimizer)
+    return TrainingState(step, bool(finished), optimizer)
 
 
 def trained(network: nn.Module) -> list[nn.Parameter]:
-    """In the order in which the optimiser numbers them: kernels first."""
+    """The trainable parameters, in the order in which the optimiser numbers them."""
     return sorted((p for p in network.parameters() if p.requires_grad), key=lambda p: p.ndim <= 1)

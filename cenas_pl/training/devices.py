@@ -1,12 +1,13 @@
-"""Trainers, and the fast path of the device that they pick."""
+"""Lightning Trainers from the `trainer` settings, and the devices that they pick."""
 
-import ctypes
 import logging
-import platform
+import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
@@ -17,7 +18,8 @@ from ..errors import UserError
 TrainerOptions = Mapping[str, Any]
 
 _OURS: dict[str, Any] = {
-    "max_epochs": 1,
+    "max_epochs": -1,
+    "callbacks": None,
     "logger": False,
     "enable_checkpointing": False,
     "enable_progress_bar": False,
@@ -27,34 +29,78 @@ _OURS: dict[str, Any] = {
     "inference_mode": False,
 }
 
-for _name in ("lightning.pytorch", "lightning.fabric"):
-    logging.getLogger(_name).setLevel(logging.ERROR)
-warnings.filterwarnings("ignore", module="lightning")
+SUPPORTED = (
+    *("accelerator", "devices", "strategy", "num_nodes", "sync_batchnorm", "precision"),
+    *("deterministic", "benchmark", "callbacks", "logger", "log_every_n_steps"),
+)
+ALTERNATIVES = {
+    "max_epochs": "finetune.epochs",
+    "max_steps": "finetune.epochs",
+    "limit_train_batches": "finetune.epochs",
+    "min_steps": "finetune.min_steps",
+    "max_time": "minutes",
+    "fast_dev_run": "minutes",
+    "gradient_clip_val": "finetune.max_gradient_norm",
+    "accumulate_grad_batches": "finetune.batch_size",
+    "default_root_dir": "out",
+}
+CHOICES = {
+    "accelerator": ("auto", "cpu", "gpu", "cuda", "mps"),
+    "strategy": ("auto", "ddp", "ddp_find_unused_parameters_true"),
+    "precision": ("32-true", "16-mixed", "bf16-mixed", "32", "16", "bf16", "None"),
+}
 
-# Else glibc hands a step's activations back to the kernel, and the next step faults them in again.
-if platform.libc_ver()[0] == "glibc":
-    _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-    ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
-    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+_devices: dict[str, torch.device] = {}
 
 
-def make_trainer(options: TrainerOptions) -> Trainer:
-    """A silent Trainer on one device, unless `options` says otherwise."""
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Hide the notices and tips that Lightning would print for each of a run's trainings."""
+    with warnings.catch_warnings(), ExitStack() as stack:
+        warnings.filterwarnings("ignore", module="lightning")
+        for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        yield
+
+
+def make_trainer(options: TrainerOptions, **observers: Any) -> Trainer:
+    """A silent Trainer, on one device by default. Its callbacks and logger are `observers`."""
+    # After freeing a block this large, glibc reuses a step's activations where it would map them
+    # anew. Unlike `mallopt`, this sets nothing, and yields to a caller's own settings.
+    np.empty(31 * 2**20, np.uint8)
     # A run starts its own ranks, so there is no cluster to look for, and looking can start MPI.
     options = {"devices": 1, "plugins": [LightningEnvironment()], **options}
+    if options.get("accelerator", "auto") == "auto":  # Apple's GPUs lack kernels that we need.
+        options["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        return Trainer(**_OURS, **options)
+        with quiet_lightning():
+            return Trainer(**options | _OURS | observers)
     except Exception as error:
         raise UserError(f"Lightning refuses the trainer settings: {error}") from error
 
 
 def count_ranks(options: TrainerOptions) -> int:
-    """How many processes train one network. Refuses any way to split the work but DDP."""
-    if not str(strategy := options.get("strategy", "auto")).startswith(("auto", "ddp")):
-        raise UserError(f"trainer.strategy must be ddp or auto, not {strategy}")
+    """How many processes train one network. Refuses each setting that would not work."""
+    for key, value in options.items():
+        if key not in SUPPORTED:
+            fix = ALTERNATIVES.get(key) or f"one of trainer.{{{', '.join(SUPPORTED)}}}"
+            raise UserError(f"trainer.{key} is not supported; set {fix}")
+        if key in CHOICES and str(value) not in CHOICES[key]:
+            raise UserError(f"trainer.{key} must be {' or '.join(CHOICES[key][:5])}, not {value}")
+        if key in ("benchmark", "sync_batchnorm", "deterministic") and not (
+            isinstance(value, bool | None) or (key, value) == ("deterministic", "warn")
+        ):
+            raise UserError(f"trainer.{key} must be true or false, not {value}")
+        if key == "log_every_n_steps" and not (isinstance(value, int) and value > 0):
+            raise UserError(f"trainer.{key} must be a whole number above 0, not {value}")
     trainer = make_trainer({**options, "strategy": "auto"})  # In a notebook, ddp would be refused.
     if trainer.num_nodes > 1:
         raise UserError("trainer.num_nodes must be 1; for several machines use ray.address")
+    if options.get("sync_batchnorm") and trainer.strategy.root_device.type != "cuda":
+        raise UserError("trainer.sync_batchnorm needs CUDA devices; leave it out")
+    if trainer.num_devices > 1 and sys.platform == "win32":
+        raise UserError("trainer.devices must be 1 on Windows; use WSL or ray.address for more")
     return trainer.num_devices
 
 
@@ -66,7 +112,7 @@ def one_device(options: TrainerOptions) -> dict[str, Any]:
 
 
 def named_devices(options: TrainerOptions) -> list[int]:
-    """Empty where `devices` is a count, and not a list such as [2, 3] or "2,3"."""
+    """The device numbers in a list such as [2, 3] or "2,3". Empty where `devices` is a count."""
     devices = options.get("devices")
     if isinstance(devices, str) and "," in devices:
         return [int(number) for number in devices.split(",") if number.strip()]
@@ -74,7 +120,10 @@ def named_devices(options: TrainerOptions) -> list[int]:
 
 
 def device_of(options: TrainerOptions) -> torch.device:
-    return make_trainer(one_device(options)).strategy.root_device
+    """The first device of these options."""
+    if (key := repr(options)) not in _devices:
+        _devices[key] = make_trainer(one_device(options)).strategy.root_device
+    return _devices[key]
 
 
 def autocast(device: torch.device, small: nn.Module | None, wanted: bool = True) -> torch.autocast:

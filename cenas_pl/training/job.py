@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +14,6 @@ from datamodules.examples import Examples
 
 from ..config import Recipe
 from ..files import derive_seed
-from .distill import Views
 
 BLOCK_VALUES = 1 << 24
 BLOCK_STEPS = 100
@@ -27,9 +27,16 @@ def cross_entropy(logits: Tensor, targets: Tensor, recipe: Recipe) -> Tensor:
     return F.cross_entropy(logits.float(), targets, label_smoothing=smoothing)
 
 
+@runtime_checkable
+class Drawable(Protocol):
+    """Examples that are computed whenever they are taken, and can be computed once instead."""
+
+    def drawn(self) -> Examples: ...
+
+
 @dataclass
 class Job:
-    """It pickles, so that another process or machine can do it."""
+    """A network with the data and recipe to train it on. It pickles, for DDP and Ray."""
 
     network: nn.Module
     examples: Examples
@@ -47,9 +54,20 @@ class Job:
     seconds: float | None = None
     """Hurry the schedule so that it ends within this time."""
     least_steps: int = 1
-    """However hurried, it takes this many."""
+    """The fewest steps that it takes, however short `seconds` is."""
     checkpoint: Path | None = None
     """Progress is kept here, and a finished job is not done again."""
+    span: tuple[float, float] = (0.0, 1.0)
+    """The part of the schedule to train, as shares of `steps`. A job with the next span carries
+    on at the same learning rate, with the batches that come next."""
+    optimizer_state: dict[int, dict[str, Tensor]] = field(default_factory=dict)
+    """The `optimizer` of the state in which the span before ended. Else the optimiser is new."""
+    name: str = "candidate"
+    """The stage under which callbacks and loggers see it."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.span[0] <= self.span[1] <= 1:
+            raise ValueError(f"a span must lie within 0 and 1, in order, not {self.span}")
 
     @property
     def batch_size(self) -> int:
@@ -57,27 +75,40 @@ class Job:
 
     @property
     def steps(self) -> int:
+        """The length of the whole schedule."""
         if not self.recipe.epochs:
             return 0
         steps = self.recipe.epochs * (self.epoch or len(self.examples)) / self.batch_size
         return math.ceil(self.share * max(steps, self.recipe.min_steps))
 
+    @property
+    def step_range(self) -> range:
+        """The steps of the schedule that `span` covers."""
+        return range(*(round(share * self.steps) for share in self.span))
+
     def among_others(self, steps: int) -> "Job":
-        """Exactly `steps` steps for a population, whose members clipping would tie together."""
+        """This job for a population in one module: exactly `steps` steps, and no gradient
+        clipping, which would tie the members together."""
         recipe = replace(self.recipe, epochs=1, min_steps=steps, max_gradient_norm=None)
         return replace(self, recipe=recipe, epoch=1)
 
     def blocks(
         self, first: int = 0, rank: int = 0, ranks: int = 1
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        """[steps, batch, ...] from step `first` on. Each depends on the seed and its step alone."""
+        """The span's batches from step `first` on, stacked as [steps, batch, ...].
+
+        A block depends only on the seed and its first step, so a resumed job sees the same ones.
+        """
         values = self.examples.take(torch.zeros(1, dtype=torch.long))[0].numel() * self.batch_size
         length = max(1, min(BLOCK_VALUES // values, BLOCK_STEPS, self.steps // 20))
         examples, order = self.examples, _Shuffles(len(self.examples), self.seed)
-        if isinstance(examples, Views) and self.steps * self.batch_size > 2 * ranks * len(examples):
+        span = self.step_range
+        if len(span) * self.batch_size > 2 * ranks * len(examples) and isinstance(
+            examples, Drawable
+        ):
             examples = examples.drawn()
-        for step in range(first, self.steps, length):
-            end = min(step + length, self.steps)
+        for step in range(max(first, span.start), span.stop, length):
+            end = min(step + length, span.stop)
             indices = order.between(step * self.batch_size, end * self.batch_size)
             indices = indices.view(end - step, -1)[:, rank::ranks]
             _reseed(derive_seed(self.seed, step, rank))

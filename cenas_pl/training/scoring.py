@@ -10,16 +10,16 @@ from torchmetrics.functional.classification import multiclass_stat_scores
 
 from datamodules.examples import Examples
 
-from .devices import TrainerOptions, make_trainer, one_device
+from .devices import TrainerOptions, make_trainer, one_device, quiet_lightning
 
 BATCH_VALUES = {"cpu": 1 << 20, "cuda": 1 << 23}
 
 _idle_trainers: dict[str, Trainer] = {}
-"""Making one can take longer than scoring a candidate."""
+"""Trainers for reuse, by their options: making one can take longer than scoring a candidate."""
 
 
 class Scorer(LightningModule):
-    """Keeps what `score` makes of each batch, without gradients."""
+    """Calls `score` on each of `batches(device)`, with `network` on the device in eval mode."""
 
     def __init__(self, network: nn.Module, score: Callable[[Any], Any], batches: Any) -> None:
         super().__init__()
@@ -36,7 +36,8 @@ class Scorer(LightningModule):
         # Always on one device, where each example counts once, and in the weights' own precision.
         options = one_device(trainer or {}) | {"precision": None}
         scorer = _idle_trainers.pop(repr(options), None) or make_trainer(options)
-        scorer.validate(self.eval(), verbose=False)
+        with quiet_lightning():
+            scorer.validate(self.eval(), verbose=False)
         _idle_trainers[repr(options)] = scorer
         results, self.results = self.results, []
         return results
@@ -61,7 +62,7 @@ def infer(
 
 
 def batch_size(examples: Examples, device: torch.device) -> int:
-    """Large enough to keep the device busy, small enough for its caches."""
+    """A batch size for inference: large enough to keep the device busy, and within its caches."""
     values = examples.take(torch.zeros(1, dtype=torch.long))[0].numel()
     return min(4096, max(4, BATCH_VALUES.get(device.type, BATCH_VALUES["cpu"]) // values))
 
@@ -78,6 +79,6 @@ def accuracies(logits: Tensor, labels: Tensor) -> tuple[float, float]:
 
 
 def balanced(labels: Tensor) -> Tensor:
-    """Weights of mean 1 under which every class counts the same."""
+    """A weight for each example, with mean 1, under which every class counts the same."""
     weights = 1 / labels.bincount()[labels]
     return weights / weights.mean()

@@ -20,6 +20,7 @@ from cenas_pl.pipeline import lifetime
 from cenas_pl.pipeline.stages import open_system
 from cenas_pl.running.tracking import Tracker
 from cenas_pl.training import Job, fit
+from cenas_pl.training.callbacks import observing
 from cenas_pl.training.checkpoints import checkpoint
 from cenas_pl.training.task import Task
 from datamodules.examples import Tensors
@@ -63,9 +64,10 @@ def test_two_ranks_learn_what_one_process_does(ranks, batch_size, tmp_path):
 
 def test_ranks_carry_on_from_a_checkpoint(ranks, tmp_path, monkeypatch):
     alone, kept = replace(job(6), checkpoint=tmp_path / "checkpoint"), []
-    monkeypatch.setattr("cenas_pl.training.descent.CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr("cenas_pl.training.optimization.CHECKPOINT_SECONDS", -1)
     monkeypatch.setattr(
-        "cenas_pl.training.descent.checkpoint", lambda *a: kept.append(checkpoint(*a)) or kept[-1]
+        "cenas_pl.training.optimization.checkpoint",
+        lambda *a: kept.append(checkpoint(*a)) or kept[-1],
     )
     fit(alone)
     alone.checkpoint.write_bytes(kept[7])
@@ -73,6 +75,20 @@ def test_ranks_carry_on_from_a_checkpoint(ranks, tmp_path, monkeypatch):
     assert task.pending and task.progress.optimizer
     ranks.fit(task)
     torch.testing.assert_close(task.job.network.state_dict(), alone.network.state_dict())
+
+
+def test_ranks_build_the_configs_callbacks_and_send_back_what_they_log():
+    logged, alone, shared = [], job(6), job(6)
+    fit(alone)
+    monitor = {"class_path": "LearningRateMonitor", "init_args": {"logging_interval": "step"}}
+    with (
+        closing(Ranks(TWO | {"callbacks": monitor}, 2)) as ranks,
+        observing(log=lambda *row: logged.append(row)),
+    ):
+        ranks.fit(Task.resumed(shared))
+    torch.testing.assert_close(shared.network.state_dict(), alone.network.state_dict())
+    assert [step for _, step, _ in logged] == [49, 99]
+    assert logged[0][2]["lr-AdamW/pg1"] == pytest.approx(4e-3 * 0.505 / 0.9)
 
 
 def test_ranks_agree_on_when_time_is_up(ranks):

@@ -1,5 +1,6 @@
 """A run that is stopped at any moment, and started again, ends as an unbroken one does."""
 
+import csv
 import json
 import multiprocessing
 import os
@@ -15,9 +16,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from cenas_pl import cli, pipeline
+from cenas_pl import cli
+from cenas_pl.pipeline import stages as pipeline
 from cenas_pl.running import run, state
-from cenas_pl.training import descent
+from cenas_pl.training import optimization
 from evolution.journal import Journal
 
 pytestmark = [
@@ -64,7 +66,7 @@ def watch_writes(patch, notice):
         notice(journal.path)
         append(journal, lines)
 
-    patch.setattr(descent, "CHECKPOINT_SECONDS", 0)
+    patch.setattr(optimization, "CHECKPOINT_SECONDS", 0)
     patch.setattr(Path, "replace", renaming)
     patch.setattr(Journal, "append", appending)
 
@@ -119,9 +121,22 @@ def require_same(folder, other):
     ours, theirs = files(folder / "run"), files(other / "run")
     assert ours.keys() == theirs.keys()
     assert {Path("model.safetensors"), Path("model.json"), Path("journal.jsonl")} <= ours.keys()
-    timed_or_placed = ("result.json", "report.html", "config.yaml", "data.json")
+    timed_or_placed = ("result.json", "report.html", "config.yaml", "data.json", "curves.csv")
     assert [p for p in ours if ours[p] != theirs[p] and p.name not in timed_or_placed] == []
     assert not list(folder.rglob("*partial"))
+    steps, unbroken = loss_steps(folder), loss_steps(other)
+    assert all(found == sorted(set(found)) for found in steps.values())
+    assert {s: found[-1] for s, found in steps.items() if s != "source"} == {
+        s: found[-1] for s, found in unbroken.items() if s != "source"
+    }
+
+
+def loss_steps(folder):
+    steps = {}
+    for row in csv.DictReader((folder / "run/curves.csv").read_text().splitlines()):
+        if row["metric"] == "loss":
+            steps.setdefault(row["stage"], []).append(int(row["step"]))
+    return steps
 
 
 def result(folder):
@@ -163,7 +178,8 @@ def test_a_full_disk_is_one_line_and_the_run_carries_on(
 
     assert in_child(command(arguments, tmp_path), files_stop_at(20_000)) == 2
     last = capfd.readouterr().err.splitlines()[-1]
-    assert last.startswith("cenas: ") and "make room" in last
+    assert last.startswith("cenas: ") and "make room" in last and str(tmp_path) in last
+    assert "partial" not in last
     assert not list(tmp_path.rglob("*partial"))
     assert in_child(command(arguments, tmp_path), lambda: None) == 0
     require_same(tmp_path, unbroken[0])
@@ -207,7 +223,7 @@ def test_sigterm_is_no_success_from_python_either(photos, tiny_config, tmp_path)
 
     def sitting():
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        descent.Descent._set_rate = lambda *_: os.kill(os.getpid(), signal.SIGTERM)
+        optimization.Optimization._set_rate = lambda *_: os.kill(os.getpid(), signal.SIGTERM)
         cenas_pl.train(photos, config=tiny_config, out=tmp_path / "run", cache_dir=tmp_path)
 
     child = FORK.Process(target=sitting)
@@ -230,7 +246,9 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     monkeypatch.setattr(Journal, "append", taking_a_second(Journal.append))
-    monkeypatch.setattr(descent.Descent, "_descend", taking_a_second(descent.Descent._descend))
+    monkeypatch.setattr(
+        optimization.Optimization, "_update", taking_a_second(optimization.Optimization._update)
+    )
     return now
 
 

@@ -12,8 +12,9 @@ import pytest
 import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
-from cenas_pl import UserError, pipeline
+from cenas_pl import UserError
 from cenas_pl.config import Config
+from cenas_pl.pipeline import stages as pipeline
 from cenas_pl.running.tracking import Tracker
 from evolution.journal import Journal
 from tests.wandb_stand_in import serving
@@ -130,6 +131,19 @@ def test_a_server_that_does_not_answer_makes_it_log_offline(logged_out, tmp_path
     tracker.close(failed=False)
     [log] = tmp_path.glob("wandb/offline-run-*/*.wandb")
     assert [values(r.history.item)["source/loss"] for r in records(log) if r.history.item] == [0.5]
+
+
+def test_a_team_and_a_loggers_secret(tmp_path):
+    config = Config()
+    config.wandb.project = "team/cenas"
+    config.trainer = {"callbacks": [{"class_path": "a.B", "init_args": {"token": "private"}}]}
+    tracker = Tracker(config, tmp_path, "id")
+    assert (tracker.own_run.entity, tracker.own_run.project) == ("team", "cenas")
+    assert tracker.own_run.config["trainer"] == {}
+    tracker.close(failed=False)
+    config.wandb.project = "a/b/c"
+    with pytest.raises(UserError, match=r"wandb\.project"):
+        Tracker(config, tmp_path, "id")
 
 
 def test_online_without_a_login_is_refused_with_no_prompt(tmp_path):

@@ -1,15 +1,18 @@
 """The training loop, against plain PyTorch."""
 
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
 
 import pytest
 import torch
 import torch.nn.functional as F
+from lightning.pytorch.plugins import MixedPrecision
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import nn
 
 from cenas_pl.config import Recipe
-from cenas_pl.training import Job, descent, fit
+from cenas_pl.training import Job, fit, optimization
 from cenas_pl.training.checkpoints import checkpoint
 from cenas_pl.training.devices import one_device
 from datamodules.examples import Tensors
@@ -56,8 +59,10 @@ def test_each_epoch_shows_every_example_once_and_ranks_share_each_batch():
 @pytest.mark.parametrize("optimizer", ["adamw", "rmsprop"])
 def test_any_checkpoint_leads_to_the_same_bits(optimizer, tmp_path, monkeypatch):
     kept, path = [], tmp_path / "checkpoint"
-    monkeypatch.setattr(descent, "CHECKPOINT_SECONDS", -1)
-    monkeypatch.setattr(descent, "checkpoint", lambda *a: kept.append(checkpoint(*a)) or kept[-1])
+    monkeypatch.setattr(optimization, "CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr(
+        optimization, "checkpoint", lambda *a: kept.append(checkpoint(*a)) or kept[-1]
+    )
     fit(replace(make_job(optimizer=optimizer), checkpoint=path), CPU)
     whole = path.read_bytes()
     for content in kept[::9]:
@@ -65,6 +70,39 @@ def test_any_checkpoint_leads_to_the_same_bits(optimizer, tmp_path, monkeypatch)
         path.write_bytes(content)
         fit(replace(make_job(optimizer=optimizer), checkpoint=path), CPU)
         assert path.read_bytes() == whole
+
+
+@pytest.mark.parametrize("keeps_a_checkpoint", [False, True])
+def test_spans_in_turn_are_the_whole_job(keeps_a_checkpoint, tmp_path):
+    whole, parts, state = make_job(), make_job(), {}
+    fit(whole, CPU)
+    for number, span in enumerate([(0, 1 / 3), (1 / 3, 1 / 3), (1 / 3, 2 / 3), (2 / 3, 1)]):
+        path = tmp_path / str(number) if keeps_a_checkpoint else None
+        part = replace(parts, span=span, optimizer_state=state, checkpoint=path)
+        for _ in range(1 + keeps_a_checkpoint):
+            ended = fit(part, CPU)
+        assert ended.step == round(42 * span[1])
+        state = ended.optimizer
+    torch.testing.assert_close(
+        parts.network.state_dict(), whole.network.state_dict(), rtol=0, atol=0
+    )
+
+
+def test_a_span_with_no_time_takes_its_least_steps():
+    job = replace(make_job(epochs=400), span=(0.5, 0.75), seconds=0, least_steps=30)
+    assert fit(job, CPU).step == 1050 + 30
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "rmsprop"])
+def test_scaled_gradients_are_clipped_at_their_true_size(optimizer):
+    plain, scaled = (make_job(optimizer=optimizer, max_gradient_norm=0.01) for _ in range(2))
+    precision = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu"))
+    precision.autocast_context_manager = nullcontext
+    fit(plain, CPU)
+    fit(scaled, CPU | {"precision": None, "plugins": [precision, LightningEnvironment()]})
+    torch.testing.assert_close(
+        scaled.network.state_dict(), plain.network.state_dict(), atol=1e-4, rtol=0
+    )
 
 
 def test_frozen_layers_keep_their_weights_and_statistics():

@@ -1,4 +1,4 @@
-"""Leaving a caller's process as it was found, and tuning a process that is our own."""
+"""Leaving the caller's process as it was found."""
 
 import ctypes
 import logging
@@ -6,6 +6,7 @@ import os
 import platform
 import random
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,6 +14,8 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_GLIBC = platform.libc_ver()[0] == "glibc"
+_tuning = threading.Lock()
 
 
 @contextmanager
@@ -30,14 +33,26 @@ def restoring_globals() -> Iterator[None]:
         yield
 
 
-def tune_malloc() -> None:
+@contextmanager
+def tuned_malloc() -> Iterator[None]:
     """Keep glibc from returning a step's activations to the kernel, only to fault them in again.
 
-    This cannot be undone, so it is for the `cenas` command and for workers alone.
+    Its thresholds cannot be read, so they end at the values that it picks by itself once a large
+    array has been freed. Settings in the environment are left alone.
     """
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+    chosen = any(name.startswith("MALLOC_") and "THRESHOLD" in name for name in os.environ)
+    chosen |= "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "")
+    if chosen or not _GLIBC or not _tuning.acquire(blocking=False):
+        yield
+        return
+    mallopt = ctypes.CDLL(None).mallopt
+    try:
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
+        yield
+    finally:
+        mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
+        _tuning.release()
 
 
 def _restore_environment(before: dict[str, str]) -> None:

@@ -21,7 +21,6 @@ from lightning.pytorch.strategies import DDPStrategy
 from torch import distributed
 
 from ..errors import UserError
-from ..guest import tune_malloc
 from ..training.devices import TrainerOptions, make_trainer
 from ..training.learner import fit_remote
 from ..training.task import Task, Update
@@ -161,5 +160,4 @@ def _meet(options: TrainerOptions, meeting: Path) -> None:
 
 
 if __name__ == "__main__":
-    tune_malloc()
     serve(Connection(int(sys.argv[1])), Path(sys.argv[2]))

@@ -16,7 +16,6 @@ from ray import ObjectRef, cloudpickle
 from datamodules.images.images import Images
 from evolution.space import Candidate, Evaluation, Space
 
-from ..guest import tune_malloc
 from ..training.devices import TrainerOptions, one_device
 from ..training.learner import fit_remote
 from ..training.task import Update
@@ -61,7 +60,6 @@ class Worker:
 
     def start(self) -> None:
         torch.set_num_threads(1)
-        tune_malloc()
         if not ray.get_gpu_ids():
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
 

@@ -12,6 +12,7 @@ from datamodules.disk import NO_ROOM, READ_ONLY, naming_path
 from ..config import Config
 from ..console import say
 from ..errors import UserError
+from ..guest import tuned_malloc
 from ..parallel.cluster import connected, require_ray
 from ..parallel.ranks import Ranks
 from ..running.folder import finished, tidy
@@ -53,6 +54,7 @@ def started(system: System, folder: Path, began: float) -> Iterator[Run]:
         loggers = build_loggers(config.trainer.get("logger"))
     with ExitStack() as stack:
         stack.enter_context(naming_path(folder))
+        stack.enter_context(tuned_malloc())
         stack.callback(tidy, folder)
         diary = stack.enter_context(closing(RunState(folder)))
         began = diary.start("run", began)

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import nn
 
 from ..errors import UserError
+from ..guest import tuned_malloc
 
 TrainerOptions = Mapping[str, Any]
 
@@ -51,10 +51,11 @@ CHOICES = {
 }
 
 _devices: dict[str, torch.device] = {}
+_idle_trainers: dict[str, Trainer] = {}
 
 
 @contextmanager
-def quiet_lightning() -> Iterator[None]:
+def _quiet_lightning() -> Iterator[None]:
     """Hide the notices and tips that Lightning would print for each of a run's trainings."""
     with warnings.catch_warnings(), ExitStack() as stack:
         warnings.filterwarnings("ignore", module="lightning")
@@ -66,18 +67,28 @@ def quiet_lightning() -> Iterator[None]:
 
 def make_trainer(options: TrainerOptions, **observers: Any) -> Trainer:
     """A silent Trainer, on one device by default. Its callbacks and logger are `observers`."""
-    # After freeing a block this large, glibc reuses a step's activations where it would map them
-    # anew. Unlike `mallopt`, this sets nothing, and yields to a caller's own settings.
-    np.empty(31 * 2**20, np.uint8)
     # A run starts its own ranks, so there is no cluster to look for, and looking can start MPI.
     options = {"devices": 1, "plugins": [LightningEnvironment()], **options}
     if options.get("accelerator", "auto") == "auto":  # Apple's GPUs lack kernels that we need.
         options["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        with quiet_lightning():
+        with _quiet_lightning():
             return Trainer(**options | _OURS | observers)
     except Exception as error:
         raise UserError(f"Lightning refuses the trainer settings: {error}") from error
+
+
+@contextmanager
+def using_trainer(options: TrainerOptions, **observers: Any) -> Iterator[Trainer]:
+    """A Trainer for one `fit` or `validate`. Plain ones are used again, since making one can take
+    longer than scoring a candidate."""
+    plain = not (observers or options.get("precision") or "strategy" in options)
+    trainer = _idle_trainers.pop(repr(options), None) if plain else None
+    trainer = trainer or make_trainer(options, **observers)
+    with _quiet_lightning(), tuned_malloc():
+        yield trainer
+    if plain:
+        _idle_trainers[repr(options)] = trainer
 
 
 def count_ranks(options: TrainerOptions) -> int:

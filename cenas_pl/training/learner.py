@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 
 from .callbacks import StageLogger, build_callbacks, observers, observing
 from .checkpoints import TrainingState
-from .devices import TrainerOptions, device_of, make_trainer, one_device, quiet_lightning
+from .devices import TrainerOptions, device_of, one_device, using_trainer
 from .job import Job
 from .optimization import Batch, Optimization
 from .task import Report, Task, Update
@@ -36,14 +36,14 @@ def fit(
 def fit_together(tasks: Sequence[Task], options: TrainerOptions) -> None:
     """Train pending tasks at the same time on one device, at most `side_by_side` of them."""
     own_precision = "precision" not in options
-    with quiet_lightning():
-        if callbacks := _callbacks(options):
-            for task in tasks:
-                logger = StageLogger(task.job.name)
-                trainer = make_trainer(options, callbacks=callbacks, logger=logger)
+    if callbacks := _callbacks(options):
+        for task in tasks:
+            logger = StageLogger(task.job.name)
+            with using_trainer(options, callbacks=callbacks, logger=logger) as trainer:
                 trainer.fit(ObservedLearner([task], own_precision))
-        else:
-            make_trainer(options).fit(Learner(tasks, own_precision))
+    else:
+        with using_trainer(options) as trainer:
+            trainer.fit(Learner(tasks, own_precision))
     if torch.cuda.is_initialized():  # A finished graph's memory is of no use to the next one.
         torch.cuda.empty_cache()
 

@@ -4,18 +4,15 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torchmetrics.functional.classification import multiclass_stat_scores
 
 from datamodules.examples import Examples
 
-from .devices import TrainerOptions, make_trainer, one_device, quiet_lightning
+from .devices import TrainerOptions, one_device, using_trainer
 
 BATCH_VALUES = {"cpu": 1 << 20, "cuda": 1 << 23}
-
-_idle_trainers: dict[str, Trainer] = {}
-"""Trainers for reuse, by their options: making one can take longer than scoring a candidate."""
 
 
 class Scorer(LightningModule):
@@ -35,10 +32,8 @@ class Scorer(LightningModule):
     def run(self, trainer: TrainerOptions | None) -> list[Any]:
         # Always on one device, where each example counts once, and in the weights' own precision.
         options = one_device(trainer or {}) | {"precision": None}
-        scorer = _idle_trainers.pop(repr(options), None) or make_trainer(options)
-        with quiet_lightning():
+        with using_trainer(options) as scorer:
             scorer.validate(self.eval(), verbose=False)
-        _idle_trainers[repr(options)] = scorer
         results, self.results = self.results, []
         return results
 

@@ -87,7 +87,7 @@ class Task:
     def source(self) -> GraphNetwork:
         config = self.config
         torch.manual_seed(config.seed)
-        network = GraphNetwork(BUILT_IN[str(config.source.model)](OLD, self.data.train.size))
+        network = GraphNetwork(BUILT_IN[str(config.source.model)](OLD, self.data.train.input))
         if self.options.sources:
             network.load_state_dict(load_file(self.options.sources / f"{self.held}.safetensors"))
             return network.eval()

@@ -27,6 +27,7 @@ from cenas_pl.training.devices import TrainerOptions
 from cenas_pl.training.distill import draw_views, teach
 from cenas_pl.training.learner import fit_together, side_by_side
 from cenas_pl.training.task import Task
+from datamodules.images.input import Input
 
 MODELS = {
     "timm/mobilenetv3_small_050": (48, 64, 96, 128, 160),
@@ -81,7 +82,7 @@ def _pruning(
     import torch_pruning as tp
 
     module: Any = timm_model(name, num_classes=len(task.classes))
-    train = task.data.train.resized(size)
+    train = task.data.train.resized(Input(size, size))
     images, labels = train.take(torch.randperm(len(train))[:128])
     images = _traced(module, size).normalise(as_floats(images))
     with torch.no_grad():
@@ -118,7 +119,7 @@ def _plainly(task: ImageTask, networks: dict[str, GraphNetwork]) -> dict[str, Jo
     plain = replace(config.finetune, turn=0, zoom=0, colour=0, epochs=1)
     for (name, network), (title, (frozen, rate)) in product(networks.items(), RECIPES.items()):
         recipe = replace(plain, learning_rate=rate, min_steps=min(plain.min_steps, STEPS))
-        images = Augmented(task.data.train.resized(network.size), recipe)
+        images = Augmented(task.data.train.resized(network.input), recipe)
         job = Job(deepcopy(network), images, recipe, config.seed, epoch=1, frozen_norms=frozen)
         jobs[f"{name}, {title}"] = job
     return jobs
@@ -132,7 +133,7 @@ def _as_ours(task: ImageTask, networks: dict[str, GraphNetwork]) -> dict[str, Jo
     views = draw_views(train, len(task.classes), config.distill, config.finetune)
     views = teach(views, teacher, config.distill, config.trainer)
     for name, network in networks.items():
-        examples = views.resized(network.size)
+        examples = views.resized(network.input)
         rebase_norms(network, examples.take(torch.arange(min(len(views), 128)))[0])
         network.freeze(config.finetune.frozen)
         jobs[name] = Job(network, examples, config.finetune, config.seed, epoch=len(train))

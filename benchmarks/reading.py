@@ -13,6 +13,7 @@ from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
+from datamodules.images.input import Input
 from datamodules.images.splits import labelled
 
 from .timing import timed
@@ -39,7 +40,7 @@ def photos(folder: Path, size: int, scratch: Path, repeats: int = 3) -> dict[str
 
     def ours() -> None:
         cache = Path(tempfile.mkdtemp(dir=scratch))
-        read, _, _ = labelled(folder, size=size, data_dir=scratch, cache_dir=cache)
+        read, _, _ = labelled(folder, input=Input(size, size), data_dir=scratch, cache_dir=cache)
         images["ours"], _ = read.take(torch.arange(len(read)))
 
     def theirs() -> None:

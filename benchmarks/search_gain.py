@@ -74,7 +74,7 @@ class Task:
 
         def build(percent: int) -> GraphNetwork:
             widths = [max(1, width * percent // 100) for width in HAND_MADE]
-            return GraphNetwork(convnet(widths, len(source.classes), train.size))
+            return GraphNetwork(convnet(widths, len(source.classes), train.input))
 
         percent = bisect(range(200), config.budget.params, key=lambda p: build(p).cost()["params"])
         torch.manual_seed(config.seed)

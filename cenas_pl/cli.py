@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+import warnings
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -27,6 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     # As an exception, so that half-written files are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # It warns of harmless flaws in tags.
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:

@@ -41,6 +41,7 @@ def run_summary(result: Mapping[str, Any]) -> str:
         key
         for key, value in result["model"].items()
         if isinstance(value, int | float) or key == _INTERVAL
+        if key != "input_size" or "input_height" not in result["model"]
     ]
     rows = [
         [

@@ -31,6 +31,7 @@ def pytest_configure(config):
     os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
     os.environ.update(
         HOME=home,
+        XDG_CACHE_HOME=str(Path(home, ".cache")),
         WANDB_MODE="disabled",
         WANDB_ERROR_REPORTING="false",
         ORT_DISABLE_TELEMETRY="1",

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from platformdirs import user_cache_dir
+
 from evolution.settings import SearchSettings
 
 from ..errors import UserError
@@ -88,7 +90,7 @@ class Target:
     test: str | None = None
     """Test data kept elsewhere. With none here or in `data`, a fifth is held out."""
     size: int | None = None
-    """The side in pixels at which images are kept; by default 192 for files."""
+    """Images keep their shape, with the area of a square of this side: 192 for files."""
     per_class: int | None = None
     """Train on the first so many images of each class."""
 
@@ -126,7 +128,7 @@ class Expansion:
     repair: bool = True
     """With `solved`, mend each cut by least squares. Without, filters are only sliced away."""
     sizes: list[int] = field(default_factory=list)
-    """Input sizes to choose from; by default the target's own."""
+    """Input sizes to choose from, as sides of squares of that area; by default the target's."""
     images: int | None = 1000
     """How many images score a candidate; null for the whole training set."""
     candidate_epochs: float = 0
@@ -225,7 +227,7 @@ class Config:
     """A wall-clock limit for the whole run, which still ends with a usable model."""
     data_dir: str = "data"
     """Holds NAME.npz for named sets."""
-    cache_dir: str = "~/.cache/cenas"
+    cache_dir: str = user_cache_dir("cenas", appauthor=False)
     """Holds trained sources and decoded images, shared between runs."""
     source: Source = field(default_factory=Source)
     target: Target = field(default_factory=Target)

@@ -28,6 +28,7 @@ from .new_row import solve_row
 from .onnx_writer import to_onnx
 from .origin import Origin
 from .outputs import outputs
+from .results import input_figures
 from .statistics import FILE, Statistics
 
 MAX_IMAGES = 1000
@@ -47,25 +48,25 @@ def add_class(model: Model, name: str, files: Sequence[Path], out: Path) -> list
     origin = Origin.read(model.folder)
 
     files = [files[i] for i in np.unique(np.linspace(0, len(files) - 1, MAX_IMAGES).astype(int))]
-    decoded = dict(zip(files, read_images(files, network.size), strict=True))
+    decoded = dict(zip(files, read_images(files, network.input), strict=True))
     skipped = [Skipped(path, image) for path, image in decoded.items() if isinstance(image, str)]
     readable = {path: image for path, image in decoded.items() if not isinstance(image, str)}
     if not readable:
         raise UserError(f"no readable images ({skipped[0]})")
-    images = Images.from_arrays(np.stack(list(readable.values())), [0] * len(readable))
+    images = Images.from_arrays(np.stack([*readable.values()]), [0] * len(readable), network.input)
 
     with blaming(model.folder / FILE):
         grown, statistics = with_class(network, old, images)
     classes = [*model.classes, name]
     exported = to_onnx(grown, classes)
     figures: dict[str, float | None] = dict.fromkeys(["test_accuracy", "test_class_mean_accuracy"])
-    figures |= {**grown.cost(), "input_size": grown.size, "latency_ms": onnx_latency_ms(exported)}
+    figures |= grown.cost() | input_figures(grown.input) | {"latency_ms": onnx_latency_ms(exported)}
     with _appearing_whole(out) as folder:
         save_model(folder, grown, classes, model.preprocessing)
         write_atomically(folder / "model.onnx", exported)
         statistics.write(folder)
         if origin:
-            again = () if origin.size == images.size else read_images(readable, origin.size)
+            again = () if origin.input == images.input else read_images(readable, origin.input)
             keys = [pixel_key(image) for image in again if not isinstance(image, str)]
             origin.with_images(np.array(keys) if keys else images.keys).write(folder)
         result = {

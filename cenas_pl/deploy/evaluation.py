@@ -1,6 +1,5 @@
 """A saved model's accuracy on labelled images."""
 
-from functools import partial
 from pathlib import Path
 from statistics import NormalDist
 
@@ -21,10 +20,10 @@ from .runtime import Session
 def evaluate(
     session: Session, origin: Origin | None, data: str | Path, data_dir: Path, cache_dir: Path
 ) -> Evaluation:
-    read = partial(labelled, data, data_dir=data_dir, cache_dir=cache_dir)
-    images, names, skipped = read(size=session.size)
-    keys = read(size=origin.size)[0].keys if origin and origin.size != session.size else images.keys
-    images, notes = testable(images, names, keys, session.classes, origin)
+    images, names, skipped = labelled(
+        data, input=session.input, data_dir=data_dir, cache_dir=cache_dir
+    )
+    images, notes = testable(images, names, session.classes, origin)
 
     logits, labels = outputs(session, images).numpy(), images.labels.numpy()
     require_finite(logits)
@@ -54,7 +53,7 @@ def wilson_interval(right: int, total: int) -> tuple[float, float]:
 
 
 def testable(
-    images: Images, names: list[str], keys: np.ndarray, classes: list[str], origin: Origin | None
+    images: Images, names: list[str], classes: list[str], origin: Origin | None
 ) -> tuple[Images, list[str]]:
     """The images that can test a model of these `classes`, relabelled, and notes on the others."""
     mapping = match_classes(names, classes)
@@ -70,7 +69,7 @@ def testable(
         notes.append(
             f"Left out {(~kept).sum()} images of classes that the model lacks: {strangers}."
         )
-    if origin and (seen := kept & origin.trained_on(keys)).any():
+    if origin and (seen := kept & origin.trained_on(images)).any():
         if (kept & ~seen).any():
             kept &= ~seen
             notes.append(f"Left out {seen.sum()} images that the model was trained on.")

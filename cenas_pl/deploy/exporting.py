@@ -1,18 +1,16 @@
 """Exports, each checked against the PyTorch model on real images before it is written."""
 
 import io
-import json
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from datamodules.images.images import Images
-from datamodules.images.reader import RESIZE_RULE, fit
+from datamodules.images.input import Input
 from datamodules.images.splits import ImageSplits
 
 from ..errors import UserError
@@ -25,7 +23,7 @@ from .onnx_writer import to_onnx
 from .origin import Origin
 from .outputs import Forward, outputs, sample
 from .results import Export
-from .runtime import Session
+from .runtime import Session, metadata_for
 
 FILES = {"onnx": "model.onnx", "onnx-int8": "model.int8.onnx", "pt2": "model.pt2"}
 CALIBRATION_IMAGES = 256
@@ -68,7 +66,7 @@ def export(
     else:
         content = to_onnx(network, model.classes)
         if format == "onnx-int8":
-            content, more = _to_int8(content, found.train, network.size)
+            content, more = _to_int8(content, found.train, network.input)
             notes += more
         forward, latency = Session(content), onnx_latency_ms(content)
 
@@ -100,15 +98,15 @@ def _share(hits: Tensor) -> float:
 
 
 def _find_data(model: Model, data: str | Path | None, data_dir: Path, cache_dir: Path) -> _Data:
-    origin, size = Origin.read(model.folder), model.classifier().size
+    origin, input = Origin.read(model.folder), model.classifier().input
     if data is not None:
-        kept, seed = (origin.size, origin.seed) if origin else (size, 0)
+        kept, seed = (origin.input, origin.seed) if origin else (input, 0)
         splits = ImageSplits(data, size=kept, seed=seed, data_dir=data_dir, cache_dir=cache_dir)
     elif origin and origin.at_hand():
         splits = ImageSplits(
             origin.data,
             test=origin.test,
-            size=origin.size,
+            size=origin.input,
             seed=origin.seed,
             per_class=origin.per_class,
             data_dir=Path(origin.data_dir),
@@ -116,32 +114,29 @@ def _find_data(model: Model, data: str | Path | None, data_dir: Path, cache_dir:
         )
     else:
         note = "The run's images were not found, so accuracy is not measured; give them as --data."
-        return _Data(_sample_photos(size), None, [note])
+        return _Data(_sample_photos(input), None, [note])
     splits.setup()
-    test, notes = testable(
-        splits.test_at(size), splits.classes, splits.test.keys, model.classes, origin
-    )
-    return _Data(sample(test, CHECK_IMAGES), splits.train, notes)
+    test, notes = testable(splits.test, splits.classes, model.classes, origin)
+    return _Data(sample(test, CHECK_IMAGES).resized(input), splits.train, notes)
 
 
-def _sample_photos(size: int) -> Images:
+def _sample_photos(input: Input) -> Images:
     """Tiles of the two photographs that scikit-learn ships."""
     from sklearn.datasets import load_sample_images
 
     photos = load_sample_images().images
     tiles = [
-        tile for photo in photos for row in np.array_split(photo, 2) for tile in np.split(row, 4, 1)
+        tile for photo in photos for row in np.split(photo[:426], 2) for tile in np.split(row, 4, 1)
     ]
-    pixels = np.stack([np.asarray(fit(Image.fromarray(tile), size)) for tile in tiles])
-    return Images.from_arrays(pixels, [0] * len(pixels))
+    return Images.from_arrays(np.stack(tiles), [0] * len(tiles), input)
 
 
-def _to_int8(content: bytes, train: Images | None, size: int) -> tuple[bytes, list[str]]:
+def _to_int8(content: bytes, train: Images | None, input: Input) -> tuple[bytes, list[str]]:
     from .quantization import to_int8
 
     if train is None:
         raise UserError("int8 is calibrated on the run's images, which were not found; give --data")
-    return to_int8(content, sample(train, CALIBRATION_IMAGES).resized(size))
+    return to_int8(content, sample(train, CALIBRATION_IMAGES).resized(input))
 
 
 def _to_pt2(network: ImageNetwork, classes: list[str]) -> bytes:
@@ -149,7 +144,7 @@ def _to_pt2(network: ImageNetwork, classes: list[str]) -> bytes:
     example = network.example().repeat(2, 1, 1, 1).to(network.device)
     program = torch.export.export(network, (example,), dynamic_shapes=({0: torch.export.Dim.AUTO},))
     file = io.BytesIO()
-    extra = {"classes": json.dumps(classes), "resize": RESIZE_RULE}
+    extra = metadata_for(classes, network.input)
     torch.export.save(program, file, extra_files=extra)
     return file.getvalue()
 

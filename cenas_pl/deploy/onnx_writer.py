@@ -2,7 +2,6 @@
 
 import copy
 import io
-import json
 import math
 import warnings
 from collections.abc import Sequence
@@ -13,12 +12,10 @@ import torch
 from onnx import helper, numpy_helper
 from torch import Tensor
 
-from datamodules.images.reader import RESIZE_RULE
-
 from ..models.base import ImageNetwork
-from ..models.graph import INPUT, GraphNetwork, Unit
+from ..models.graph import INPUT, GraphNetwork, Shape
 from ..models.grown import GrownNetwork, output_rows
-from .runtime import sealed
+from .runtime import metadata_for, sealed
 
 OPSET, IR_VERSION = 17, 8
 
@@ -36,11 +33,7 @@ _PLAIN = {"add": "Add", "mul": "Mul", "mean": "GlobalAveragePool", "identity": "
 def to_onnx(network: ImageNetwork, classes: Sequence[str] = ()) -> bytes:
     with torch.no_grad():
         model = _written(network) if isinstance(network, GraphNetwork) else _traced(network)
-    return labelled(model, classes)
-
-
-def labelled(model: onnx.ModelProto, classes: Sequence[str]) -> bytes:
-    return sealed(model, {"classes": json.dumps(list(classes)), "resize": RESIZE_RULE})
+    return sealed(model, metadata_for(classes, network.input))
 
 
 def _traced(network: ImageNetwork) -> onnx.ModelProto:
@@ -64,8 +57,10 @@ def _written(network: GraphNetwork) -> onnx.ModelProto:
     """Layer by layer, with the norms folded in, which takes milliseconds."""
     graph, writer = network.architecture, _Writer()
     outputs = {INPUT: writer.op("Mul", writer.op("Sub", "images", network.mean), 1 / network.std)}
+    shapes = graph.shapes()
     for layer in graph.layers:
-        x = writer.unit(network.units[layer.name], [outputs[name] for name in layer.inputs])
+        inputs = [outputs[name] for name in layer.inputs]
+        x = writer.unit(network.units[layer.name], inputs, shapes[layer.inputs[0]])
         outputs[layer.name] = x = writer.activate(x, layer.activation)
     rows: Tensor = network.head.weight
     if isinstance(network, GrownNetwork):
@@ -78,7 +73,7 @@ def _written(network: GraphNetwork) -> onnx.ModelProto:
     def port(name: str, *shape: int) -> list[onnx.ValueInfoProto]:
         return [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])]
 
-    ports = port("images", 3, graph.size, graph.size), port("logits", graph.classes)
+    ports = port("images", graph.input.colours, *shapes[INPUT]), port("logits", graph.classes)
     return helper.make_model(
         helper.make_graph(writer.nodes, "cenas", *ports, writer.constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
@@ -104,26 +99,28 @@ class _Writer:
         self.constants.append(numpy_helper.from_array(array, f"constant_{len(self.constants)}"))
         return self.constants[-1].name
 
-    def unit(self, unit: Any, inputs: list[str]) -> str:
+    def unit(self, unit: Any, inputs: list[str], shape: Shape) -> str:
         layer = unit.layer
+        (top, bottom), (left, right) = layer.pads(shape)
         window = {
-            "kernel_shape": [layer.kernel] * 2,
+            "kernel_shape": list(layer.window),
             "strides": [layer.stride] * 2,
-            "pads": [layer.padding] * 4,
+            "pads": [top, left, bottom, right],
         }
         if unit.conv:
-            scale, shift = _affine(unit)
+            scale, shift = unit.affine()
             weight = unit.conv.weight * scale.view(-1, 1, 1, 1)
             window["dilations"] = [layer.dilation] * 2
             return self.op("Conv", inputs[0], weight, shift, group=unit.conv.groups, **window)
         if layer.op == "max":
             x = self.op("MaxPool", *inputs, **window)
         elif layer.op == "avg":
-            x = self.op("AveragePool", *inputs, count_include_pad=1, **window)
+            counted = int(layer.padding != "same")
+            x = self.op("AveragePool", *inputs, count_include_pad=counted, **window)
         else:
             x = self.op(_PLAIN[layer.op], *inputs)
         if unit.norm:
-            scale, shift = (values.view(-1, 1, 1) for values in _affine(unit))
+            scale, shift = (values.view(-1, 1, 1) for values in unit.affine())
             x = self.op("Add", self.op("Mul", x, scale), shift)
         return x
 
@@ -140,14 +137,3 @@ class _Writer:
                 return self.op("Mul", self.op("Mul", x, gate), 0.5)
         kind, attributes = _ACTIVATIONS[activation]
         return self.op(kind, x, **attributes)
-
-
-def _affine(unit: Unit) -> tuple[Tensor, Tensor]:
-    """The scale and shift of each channel that a unit's bias and norm come to."""
-    scale = next(unit.parameters()).new_ones(unit.layer.width)
-    shift = unit.conv.bias if unit.conv and unit.conv.bias is not None else 0 * scale
-    if norm := unit.norm:
-        assert norm.running_mean is not None and norm.running_var is not None
-        scale = norm.weight / (norm.running_var + norm.eps).sqrt()
-        shift = (shift - norm.running_mean) * scale + norm.bias
-    return scale, shift

@@ -3,17 +3,21 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from msgspec import json
+from msgspec import convert, json
 
 from datamodules.disk import expanded
+from datamodules.images.input import Input
 from datamodules.images.named import DOWNLOADED, NAMES
 
 from ..config import Config
 from ..files import MAX_JSON_BYTES, reading, write_json
-from ..models.card import MAX_INPUT_SIZE
+from ..models.card import input_of_format_1
+
+if TYPE_CHECKING:
+    from datamodules.images.images import Images
 
 FILE = "data.json"
 
@@ -25,29 +29,33 @@ class Origin:
     data_dir: str
     per_class: int | None
     seed: int
-    size: int
-    """The side at which the images were hashed."""
+    input: Input
+    """The input at which the images were hashed."""
     trained: bytes
     """Eight bytes of hash for each training image."""
 
     @classmethod
-    def of(cls, config: Config, size: int, keys: np.ndarray) -> Self:
+    def of(cls, config: Config, input: Input, keys: np.ndarray) -> Self:
         def absolute(data: str) -> str:
             return data if data in NAMES else _text(expanded(data).absolute())
 
         target = config.target
         data, test = absolute(str(target.data)), target.test and absolute(target.test)
         data_dir = _text(expanded(config.data_dir).absolute())
-        return cls(data, test, data_dir, target.per_class, config.seed, size, b"").with_images(keys)
+        origin = cls(data, test, data_dir, target.per_class, config.seed, input, b"")
+        return origin.with_images(keys)
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
         if not (folder / FILE).exists():
             return None
         with reading(folder / FILE, MAX_JSON_BYTES) as content:
-            origin = json.decode(content, type=cls)
-            if len(origin.trained) % 8 or not 1 <= origin.size <= 2 * MAX_INPUT_SIZE:
-                raise ValueError("impossible size or hashes")
+            fields = json.decode(content)
+            if "size" in fields:
+                fields["input"] = input_of_format_1(fields.pop("size"))
+            origin = convert(fields, cls)
+            if len(origin.trained) % 8:
+                raise ValueError("impossible hashes")
             return origin
 
     def write(self, folder: Path) -> None:
@@ -56,8 +64,9 @@ class Origin:
     def with_images(self, keys: np.ndarray) -> Self:
         return replace(self, trained=self.trained + keys.astype("<i8").tobytes())
 
-    def trained_on(self, keys: np.ndarray) -> np.ndarray:
-        return np.isin(keys, np.frombuffer(self.trained, "<i8"))
+    def trained_on(self, images: "Images") -> np.ndarray:
+        """A mask of the images that are copies of its training images."""
+        return np.isin(images.keys_at(self.input), np.frombuffer(self.trained, "<i8"))
 
     def at_hand(self) -> bool:
         """Whether the data is still there. A run folder never starts a download."""

@@ -18,7 +18,7 @@ Forward = Callable[[Tensor], Tensor | np.ndarray]
 def outputs(forward: Forward, images: Images) -> Tensor:
     """What `forward` makes of the images as floats in 0..1. It needs no Lightning."""
     device = forward.device if isinstance(forward, ImageNetwork) else "cpu"
-    batches = images.batches(max(2, BATCH_VALUES // (3 * images.size**2)))
+    batches = images.batches(max(2, BATCH_VALUES // images.input.values))
     return torch.cat([torch.as_tensor(forward(as_floats(x.to(device)))).cpu() for x, _ in batches])
 
 

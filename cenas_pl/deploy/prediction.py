@@ -46,7 +46,7 @@ def images_in(paths: Iterable[Path]) -> list[Path]:
 
 def predictions(session: Session, files: list[Path]) -> Iterator[Prediction | Skipped]:
     """One for each file, as they are ready. Memory does not grow with their number."""
-    decoded = zip(files, read_images(files, session.size), strict=True)
+    decoded = zip(files, read_images(files, session.input), strict=True)
     while batch := list(islice(decoded, session.batch_size)):
         yield from (Skipped(path, image) for path, image in batch if isinstance(image, str))
         if readable := [(path, image) for path, image in batch if not isinstance(image, str)]:

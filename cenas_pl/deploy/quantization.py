@@ -14,9 +14,8 @@ from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_
 
 from datamodules.images.images import Images
 
-from .onnx_writer import labelled
 from .outputs import outputs
-from .runtime import Session
+from .runtime import Session, metadata_for, sealed
 
 MOST_MOVED = 0.05
 """The mean share of probability that int8 activations may move between classes."""
@@ -28,12 +27,12 @@ FLOAT_BLOCKS = 2
 def to_int8(content: bytes, images: Images) -> tuple[bytes, list[str]]:
     """The model, and a note if its activations had to stay in float to keep its outputs."""
     session = Session(content)
-    calibrated = _finished(_calibrated(content, images), session.classes)
+    calibrated = _finished(_calibrated(content, images), session)
     got, wanted = (outputs(each, images).softmax(1) for each in (Session(calibrated), session))
     if (got - wanted).abs().sum(1).mean() / 2 <= MOST_MOVED:
         return calibrated, []
     note = "int8 activations changed the outputs, so only the weights are int8."
-    return _finished(onnx.load_model_from_string(content), session.classes), [note]
+    return _finished(onnx.load_model_from_string(content), session), [note]
 
 
 def _calibrated(content: bytes, images: Images) -> onnx.ModelProto:
@@ -80,7 +79,7 @@ def _depthwise(node: onnx.NodeProto) -> bool:
     return any(attribute.name == "group" and attribute.i > 1 for attribute in node.attribute)
 
 
-def _finished(model: onnx.ModelProto, classes: list[str]) -> bytes:
+def _finished(model: onnx.ModelProto, original: Session) -> bytes:
     """Dense layers that compute in float also store int8 weights, which are expanded on loading."""
     graph = model.graph
     dense = [n for n in graph.node if n.op_type in ("Conv", "Gemm") and not _depthwise(n)]
@@ -98,7 +97,7 @@ def _finished(model: onnx.ModelProto, classes: list[str]) -> bytes:
         ):
             graph.node.insert(0, node)
     del graph.value_info[:]
-    return labelled(model, classes)
+    return sealed(model, metadata_for(original.classes, original.input))
 
 
 class _Batches(CalibrationDataReader):

@@ -4,6 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from datamodules import Skipped
+from datamodules.images.input import Input
+
+
+def input_figures(input: Input) -> dict[str, int]:
+    """For result.json. `input_size` is the side of the square with the input's area."""
+    lengths = {"input_height": input.height, "input_width": input.width}
+    return {"input_size": input.side, **lengths, "input_colours": input.colours}
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,24 @@
 import hashlib
 import json
 import runpy
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+import msgspec
 import numpy as np
 import onnxruntime as ort
 from numpy.typing import ArrayLike
 
+from datamodules.images.input import Input
+from datamodules.images.reader import usable_cores
+
 from ..files import MAX_MODEL_BYTES, reading
-from ..models.card import MAX_INPUT_SIZE
+from ..models.card import input_of_format_1
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -26,12 +32,13 @@ ort.disable_telemetry_events()
 
 
 class Session:
-    """Maps float32 images [count, 3, size, size] in 0..1 to logits."""
+    """Maps float32 images [count, colours, height, width] in 0..1 to logits."""
 
-    def __init__(self, model: bytes, threads: int = 0, trusted: bool = True) -> None:
+    def __init__(self, model: bytes, threads: int | None = None, trusted: bool = True) -> None:
         _limit_memory()
         options = ort.SessionOptions()
-        options.intra_op_num_threads = threads
+        # The runtime's own default counts cores that this process may not use.
+        options.intra_op_num_threads = threads or usable_cores()
         options.log_severity_level = 4
         options.add_session_config_entry("session.use_env_allocators", "1")
         # Idle threads would spin on the cores that decode the next images.
@@ -43,9 +50,11 @@ class Session:
             # Folding allocates outside the limit.
             disabled_optimizers=[] if trusted else ["ConstantFolding"],
         )
-        self.size: int = self.session.get_inputs()[0].shape[-1]
         metadata = self.session.get_modelmeta().custom_metadata_map
         self.classes: list[str] = json.loads(metadata.get("classes", "[]"))
+        width = self.session.get_inputs()[0].shape[-1]
+        described = json.loads(metadata.get("input", "null")) or input_of_format_1(width)
+        self.input = msgspec.convert(described, Input)
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -53,8 +62,6 @@ class Session:
         with reading(path, MAX_MODEL_BYTES) as content:
             _vet(_model_message().FromString(content))
             session = cls(content, trusted=False)
-            if not 1 <= session.size <= MAX_INPUT_SIZE:
-                raise ValueError(f"the input size must be from 1 to {MAX_INPUT_SIZE}")
             named = all(isinstance(name, str) for name in session.classes)
             if not named or session(session.blank()).shape != (1, len(session.classes)):
                 raise ValueError("it needs one class name for each output")
@@ -62,13 +69,20 @@ class Session:
 
     @property
     def batch_size(self) -> int:
-        return max(1, BATCH_VALUES // (3 * self.size**2))
+        return max(1, BATCH_VALUES // self.input.values)
 
     def __call__(self, images: ArrayLike) -> np.ndarray:
         return self.session.run(None, {"images": np.ascontiguousarray(images)})[0]
 
     def blank(self) -> np.ndarray:
-        return np.full((1, 3, self.size, self.size), 0.5, np.float32)
+        height, width, colours = self.input.shape
+        return np.full((1, colours, height, width), 0.5, np.float32)
+
+
+def metadata_for(classes: Sequence[str], input: Input) -> dict[str, str]:
+    """What an exported file says of itself."""
+    described = {"classes": json.dumps(list(classes)), "input": json.dumps(asdict(input))}
+    return described | {"resize": input.rule}
 
 
 def sealed(model: "ModelProto", metadata: dict[str, str]) -> bytes:

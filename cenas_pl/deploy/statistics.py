@@ -46,7 +46,7 @@ class Statistics:
         from ..training import infer  # Lightning takes seconds to import, and add-class needs none.
 
         classes, taps = network.head.out_features, taps_of(network)
-        images = sample(train, max(IMAGES, 2 * classes)).resized(network.size)
+        images = sample(train, max(IMAGES, 2 * classes)).resized(network.input)
         features, labels = infer(network, images, trainer, partial(tapped, network, taps))
         return replace(cls.of(features, labels, classes), taps=taps, flip=flip)
 

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from datamodules.images.input import Input
+
 
 @dataclass(frozen=True)
 class Box:
@@ -51,7 +53,7 @@ class Network(nn.Module, ABC):
 
 
 class ImageNetwork(Network):
-    """Maps RGB images, uint8 or floats in 0..1, to logits. Its architecture has a `size`."""
+    """Maps images, uint8 or floats in 0..1, to logits. Its architecture has an `input`."""
 
     head: nn.Linear
 
@@ -60,8 +62,8 @@ class ImageNetwork(Network):
         """The vectors that `head` reads, from floats in 0..1."""
 
     @property
-    def size(self) -> int:
-        return self.architecture.size
+    def input(self) -> Input:
+        return self.architecture.input
 
     def embed(self, images: Tensor) -> Tensor:
         return self.features(as_floats(images))
@@ -70,7 +72,7 @@ class ImageNetwork(Network):
         return self.head(self.embed(images))
 
     def example(self) -> Tensor:
-        return torch.zeros(1, 3, self.size, self.size)
+        return torch.zeros(1, self.input.colours, self.input.height, self.input.width)
 
 
 def as_floats(images: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """model.json. It imports no torch."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,8 @@ import msgspec
 from ..errors import UserError
 from ..files import MAX_JSON_BYTES, reading
 
-FORMAT = 1
-MAX_INPUT_SIZE = 1024
+FORMAT = 2
+_IMAGE_NETWORKS_OF_FORMAT_1 = ("graph", "grown", "amoebanet", "codeepneat", "routed", "multitask")
 
 
 @dataclass(frozen=True)
@@ -40,4 +40,22 @@ def read_card(folder: Path) -> Card:
         version = msgspec.json.decode(content, type=_Version).format
         if version > FORMAT:
             raise UserError(f"{path} has the newer format {version}; upgrade cenas-pl")
-        return msgspec.json.decode(content, type=Card)
+        card = msgspec.json.decode(content, type=Card)
+        return _from_format_1(card) if version < 2 else card
+
+
+def input_of_format_1(size: int) -> dict[str, Any]:
+    """An `Input` as JSON. Format 1 gave only the side of the central square, in colour."""
+    return {"height": size, "width": size, "fit": "crop"}
+
+
+def _from_format_1(card: Card) -> Card:
+    if card.network not in _IMAGE_NETWORKS_OF_FORMAT_1:
+        return card
+    architecture = dict(card.architecture)
+    input = input_of_format_1(architecture.pop("size"))
+    if card.network == "multitask":
+        architecture["inputs"] = [input for _ in architecture["names"]]
+    else:
+        architecture["input"] = input
+    return replace(card, architecture=architecture)

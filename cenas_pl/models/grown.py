@@ -42,7 +42,8 @@ class GrownNetwork(GraphNetwork):
     def cost(self) -> dict[str, int]:
         """By arithmetic, since PyTorch's counter takes longer to import than adding a class."""
         widths = {None: 1} | self.architecture.widths()
-        macs = sum(each * widths[a] * widths[b] for _, each, a, b in self.architecture.charges())
+        terms = self.architecture.cost_terms()
+        macs = sum(each * widths[a] * widths[b] for _, each, a, b in terms)
         params = sum(parameter.numel() for parameter in self.parameters())
         return {"params": params, "macs": macs + self.side.weight.numel()}
 
@@ -66,9 +67,9 @@ def taps_of(network: ImageNetwork) -> tuple[int, ...]:
         return ()
     if isinstance(graph, GrownGraph):
         return graph.taps
-    sides, taps, width = graph.sides(), list[int](), 0
+    areas, taps, width = graph.areas(), list[int](), 0
     for position, layer in reversed(list(enumerate(graph.layers))):
-        if layer.op == "conv" and sides[layer.name] > 1 and width + layer.width <= TAPPED_WIDTH:
+        if layer.op == "conv" and areas[layer.name] > 1 and width + layer.width <= TAPPED_WIDTH:
             taps.insert(0, position)
             width += layer.width
     return tuple(taps)

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import pkgutil
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,13 +17,14 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
 from datamodules.disk import each_path, expanded
+from datamodules.images.input import Input
 from datamodules.images.reader import read_image
 
 from ..errors import UserError
 from ..files import MAX_MODEL_BYTES, blaming, reading, write_atomically, write_json
 from . import NETWORKS
 from .base import ImageNetwork, Network
-from .card import FORMAT, MAX_INPUT_SIZE, Card, read_card
+from .card import FORMAT, Card, read_card
 from .graph import Graph
 
 MAX_MODULES = 20_000
@@ -51,10 +53,15 @@ class Model(nn.Module):
         return self.network
 
     def read(self, paths: str | PathLike[str] | Iterable[str | PathLike[str]]) -> Tensor:
-        """Image files as a batch for this model: floats in 0..1, [count, 3, size, size]."""
-        size = self.classifier().size
-        pixels = np.stack([read_image(path, size) for path in each_path(paths)])
+        """Image files as a batch: floats in 0..1, [count, colours, height, width]."""
+        input = self.classifier().input
+        pixels = np.stack([read_image(path, input) for path in each_path(paths)])
         return torch.from_numpy(pixels).permute(0, 3, 1, 2).to(self.network.device) / 255
+
+
+def preprocessing_for(input: Input) -> dict[str, Any]:
+    """What model.json tells a reader of the images that a model takes."""
+    return {"resize": input.rule, "size": input.side, **asdict(input)}
 
 
 def save_model(
@@ -67,7 +74,7 @@ def save_model(
         {k: v.to("cpu", memory_format=plain, copy=True) for k, v in network.state_dict().items()}
     )
     if isinstance(network, ImageNetwork):
-        preprocessing = preprocessing | {"size": network.size}
+        preprocessing = preprocessing | preprocessing_for(network.input)
     checksum = hashlib.sha256(weights).hexdigest()
     write_atomically(folder / "model.safetensors", weights)
     card = Card(FORMAT, kind, list(classes), preprocessing, checksum, network.architecture)
@@ -117,8 +124,6 @@ def _check(skeleton: Network, weights: dict[str, Tensor]) -> None:
         raise ValueError("its architecture does not fit model.safetensors")
     values = sum(buffer.numel() for buffer in skeleton.buffers())
     if isinstance(skeleton, ImageNetwork):
-        if not 1 <= skeleton.size <= MAX_INPUT_SIZE:
-            raise ValueError(f"the input size must be from 1 to {MAX_INPUT_SIZE}")
         values += _activations(skeleton)
     if values > MAX_VALUES:
         raise ValueError(f"one input would need more than {MAX_VALUES * 4 // 2**20} MB")
@@ -128,7 +133,7 @@ def _activations(skeleton: ImageNetwork) -> int:
     # A pass on the meta device costs seconds of imports, which a graph's arithmetic saves.
     if isinstance(graph := skeleton.architecture, Graph):
         widths = graph.widths()
-        return sum(abs(widths[name]) * side**2 for name, side in graph.sides().items())
+        return sum(abs(widths[name]) * area for name, area in graph.areas().items())
     sizes: list[int] = []
     for module in skeleton.modules():
         if isinstance(module, nn.Conv2d):

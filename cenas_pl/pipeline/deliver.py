@@ -62,7 +62,7 @@ def _save(system: System, network: Network, folder: Path) -> dict[str, Any]:
     if isinstance(network, ImageNetwork) and isinstance(system, ImageSystem):
         figures["latency_ms"] = onnx_latency_ms(_write_for_deployment(folder, network, system))
     for name, (task, part) in system.parts(network).items():
-        save_model(folder / "tasks" / name, part, task.classes, task.preprocessing())
+        save_model(folder / "tasks" / name, part, task.classes, {})
         _write_for_deployment(folder / "tasks" / name, part, task)
     return figures
 
@@ -78,10 +78,10 @@ def _write_for_deployment(folder: Path, network: ImageNetwork, task: ImageTask) 
     """Write what predict, evaluate, export and add-class need, and return the ONNX file."""
     train, config = task.data.train, task.config
     Statistics.measure(network, train, config.finetune.flip, config.trainer).write(folder)
-    Origin.of(config, train.size, train.keys).write(folder)
+    Origin.of(config, train.input, train.keys).write(folder)
 
     exported = to_onnx(network, task.classes)
-    few = sample(train, CHECK_IMAGES).resized(network.size)
+    few = sample(train, CHECK_IMAGES).resized(network.input)
     require_same(outputs(Session(exported), few), outputs(network.cpu(), few))
     write_atomically(folder / "model.onnx", exported)
     return exported

@@ -14,7 +14,7 @@ from ..models.base import Box
 @dataclass(frozen=True)
 class Mistake:
     pixels: np.ndarray
-    """uint8, [side, side, 3]."""
+    """uint8, [height, width, 3]."""
     name: str
     label: int
     predicted: int

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from datamodules.classification import ImageDataModule
-from datamodules.images.reader import RESIZE_RULE
 from evolution.space import G
 
 from ..config import Config
 from ..deploy.evaluation import wilson_interval
+from ..deploy.results import input_figures
 from ..errors import UserError
 from ..models.base import ImageNetwork, Network
 from ..training import Job, accuracies, infer
@@ -52,6 +52,7 @@ class ImageTask:
             target.data,
             test=target.test,
             size=target.size,
+            keep_aspect=True,
             per_class=target.per_class,
             seed=config.seed,
         )
@@ -70,29 +71,26 @@ class ImageTask:
         assert isinstance(network, ImageNetwork)
         images = self.data.train if final else self.fitting
         recipe = self.config.finetune
-        return Job(network, Augmented.at(network.size, images, recipe), recipe, self.config.seed)
+        return Job(network, Augmented.at(network.input, images, recipe), recipe, self.config.seed)
 
     def validate(self, network: Network) -> Tensor:
         assert isinstance(network, ImageNetwork)
-        logits, labels = infer(network, self.validation.resized(network.size), self.config.trainer)
+        logits, labels = infer(network, self.validation.resized(network.input), self.config.trainer)
         right = torch.where(logits.isfinite().all(1), logits.argmax(1) == labels, torch.nan)
         return right * balanced(labels)
 
     def test(self, network: Network) -> dict[str, Any]:
         assert isinstance(network, ImageNetwork)
-        logits, labels = infer(network, self.data.test_at(network.size), self.config.trainer)
+        logits, labels = infer(network, self.data.test.resized(network.input), self.config.trainer)
         confidence, predicted = logits.softmax(1).max(1)
         self._answers[network] = predicted.where(confidence.isfinite(), -1), confidence
-        return accuracy_figures(logits, labels) | {"input_size": network.size}
+        return accuracy_figures(logits, labels) | input_figures(network.input)
 
     def answers(self, network: Network) -> tuple[Tensor, Tensor]:
         """From its latest `test`: each image's class, or -1 for none, and the confidence."""
         if network not in self._answers:
             ImageTask.test(self, network)
         return self._answers[network]
-
-    def preprocessing(self) -> dict[str, Any]:
-        return {"resize": RESIZE_RULE}
 
 
 class ImageSystem(ImageTask, System[G]):

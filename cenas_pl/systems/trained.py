@@ -122,9 +122,10 @@ class ImageSpace(TrainedSpace[G]):
 
     def __init__(self, system: ImageSystem, settings: Candidates) -> None:
         super().__init__(system.config, settings)
-        self.size, self.classes = min(settings.size, system.fitting.size), len(system.classes)
-        self.fitting = system.fitting.resized(self.size)
-        self.validation = at_most(settings.images, system.validation).resized(self.size)
+        frame, self.classes = system.fitting.input, len(system.classes)
+        self.input = frame.scaled(min(settings.size, frame.side))
+        self.fitting = system.fitting.resized(self.input)
+        self.validation = at_most(settings.images, system.validation).resized(self.input)
 
     def job(self, network: Network, recipe: Recipe, seed: int) -> Job:
         return Job(network, Augmented(self.fitting, recipe), recipe, seed)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from datamodules.examples import Examples, Tensors
 from datamodules.images.images import Images
+from datamodules.images.input import Input
 
 from ..config.schema import Distill, Recipe
 from .augment import MIRROR, draw_moves, movable, move
@@ -28,7 +29,7 @@ class Views(Examples):
     """Each view blends two moved images. It is kept as that recipe, and drawn when it is taken."""
 
     images: Images
-    size: int
+    input: Input
     classes: int
     pairs: Tensor
     moves: Tensor
@@ -45,10 +46,10 @@ class Views(Examples):
     def take(self, indices: Tensor) -> tuple[Tensor, Tensor]:
         indices = indices.to(self.pairs.device)
         pairs, moves, blend = self.pairs[indices], self.moves[indices], self.blend[indices]
-        x = move(self.images.take(pairs[:, 0])[0], moves[:, 0], self.size)
+        x = move(self.images.take(pairs[:, 0])[0], moves[:, 0], self.input)
         # On a GPU, finding the blended views would cost more than blending them all.
         blended = blend.nonzero()[:, 0] if x.is_cpu else slice(None)
-        second = move(self.images.take(pairs[blended, 1])[0], moves[blended, 1], self.size)
+        second = move(self.images.take(pairs[blended, 1])[0], moves[blended, 1], self.input)
         mixed = x[blended].float().lerp_(second.float(), blend[blended].view(-1, 1, 1, 1))
         x[blended] = mixed.round_().byte()
         targets = self.rest[indices].repeat(1, self.classes)
@@ -62,17 +63,16 @@ class Views(Examples):
         first = self.take(torch.zeros(1, dtype=torch.long))
         if len(self) * sum(part.nbytes for part in first) > DRAWN_BYTES:
             return self
-        x = first[0].new_empty(len(self), self.size, self.size, 3).permute(0, 3, 1, 2)
+        x = first[0].new_empty(len(self), *self.input.shape).permute(0, 3, 1, 2)
         targets, step = first[1].new_empty(len(self), self.classes), batch_size(self, x.device)
         for number, batch in enumerate(self.batches(step)):
             rows = slice(number * step, (number + 1) * step)
             x[rows], targets[rows] = batch
         return Tensors(x, targets)
 
-    def resized(self, size: int) -> Self:
-        return replace(
-            self, images=movable(self.images, size, self.moves.shape[2] > MIRROR.stop), size=size
-        )
+    def resized(self, input: Input) -> Self:
+        distorted = self.moves.shape[2] > MIRROR.stop
+        return replace(self, images=movable(self.images, input, distorted), input=input)
 
     def where(self, chosen: Tensor | slice) -> Self:
         return self._each(lambda tensor: tensor[chosen])
@@ -99,7 +99,7 @@ def draw_views(images: Images, classes: int, settings: Distill, recipe: Recipe) 
     shares = torch.stack([1 - blend, blend], 1) * (labels != UNLABELLED)
     moves, rest = draw_moves(2 * count, recipe).view(count, 2, -1), torch.zeros(count, 1)
     return Views(
-        images, images.size, classes, pairs, moves, blend, labels.clamp_min(0), shares, rest
+        images, images.input, classes, pairs, moves, blend, labels.clamp_min(0), shares, rest
     )
 
 

@@ -1,15 +1,18 @@
-"""Image files decoded once into a flat file, from which any rows can be read."""
+"""Decoded images in flat files on disk, from which any of them can be read."""
 
 import hashlib
+import math
 import os
 import shutil
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 from urllib.parse import quote, unquote_to_bytes
 
 import msgspec
@@ -20,36 +23,39 @@ from tqdm import tqdm
 
 from .. import DataError
 from ..disk import written_whole
-from . import reader
+from . import colour, depth, reader, resizing
+from .input import Input
 
+ORIGINALS_BYTES = 2 * 2**30
+"""Originals are kept for a set that needs about this much or less."""
 _KEEP_SECONDS = 14 * 24 * 3600
 
 
 class Stored(NamedTuple):
-    row: int
+    offset: int
+    shape: tuple[int, ...]
     key: int
 
 
 Index = dict[str, Stored]
 """By the `_stamp` of each file."""
+Decode = Callable[[list[Path]], Iterable[np.ndarray | str]]
 
 
 class PixelFile:
-    """uint8 rows [size, size, 3] on disk. They are read, as mapped pages would stay resident."""
+    """uint8 images on disk. They are read, as mapped pages would stay resident."""
 
-    def __init__(self, path: Path, size: int) -> None:
-        self.size = size
+    def __init__(self, path: Path) -> None:
         self._file = path.open("rb", buffering=0)
         self._lock = threading.Lock()
         weakref.finalize(self, self._file.close)
 
-    def read(self, rows: np.ndarray) -> np.ndarray:
-        pixels = np.empty((len(rows), self.size, self.size, 3), np.uint8)
+    def read(self, stored: Stored, into: np.ndarray | None = None) -> np.ndarray:
+        pixels = np.empty(stored.shape, np.uint8) if into is None else into
         with self._lock:
-            for row, image in zip(rows.tolist(), pixels, strict=True):
-                self._file.seek(row * image.nbytes)
-                if self._file.readinto(image.data) != image.nbytes:
-                    raise DataError(f"The cache {self._file.name} was cut short. Delete it.")
+            self._file.seek(stored.offset)
+            if self._file.readinto(pixels.data) != pixels.nbytes:
+                raise DataError(f"The cache {self._file.name} was cut short. Delete it.")
         return pixels
 
 
@@ -58,77 +64,122 @@ def pixel_key(image: np.ndarray) -> int:
     return int.from_bytes(hashlib.sha256(image.data).digest()[:8], signed=True)
 
 
-def decoded(
-    paths: Sequence[Path], size: int, cache_dir: Path
-) -> tuple[PixelFile, list[Stored | str]]:
-    """The cache's file, and for each path its place there or why it is unreadable.
+@dataclass(frozen=True)
+class Cache:
+    """For the images below `top`. Only new and changed files are decoded.
 
-    Images below one folder share a file, to which only the new and changed ones are added.
+    Each method returns a file, and for each path its place there or why it is unreadable.
     """
-    top = os.path.dirname(os.path.commonprefix([str(path.absolute()) for path in paths]))  # noqa: PTH120, RUF071
-    identity = top, size, PIL.__version__, Path(reader.__file__).read_bytes()
-    name = hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
-    rows, stamps = cache_dir / "images" / f"{name}.rgb", list(map(_stamp, paths))
-    try:
-        rows.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with FileLock(rows.with_suffix(".lock")):
-            rows.touch()
-            index, failed = _read_index(rows, size), {}
-            if not index.keys() >= set(stamps):
-                if 2 * sum(map(_current, index)) < len(index):
-                    index = {}  # Most rows are of files that have since changed or gone.
-                missing = {s: path for s, path in zip(stamps, paths, strict=True) if s not in index}
-                _evict(rows.parent)
-                failed = _extend(rows, index, missing, size)
-            return PixelFile(rows, size), [index.get(stamp) or failed[stamp] for stamp in stamps]
-    except OSError as error:
-        raise DataError(
-            f"Cannot write the image cache in {cache_dir}: {error.strerror}. Choose another folder."
-        ) from error
+
+    folder: Path
+    top: str
+
+    @classmethod
+    def of(cls, paths: Sequence[Path], folder: Path) -> Self:
+        common = os.path.commonprefix([str(path.absolute()) for path in paths])  # noqa: RUF071
+        return cls(folder, os.path.dirname(common))  # noqa: PTH120
+
+    def pixels(self, paths: Sequence[Path], input: Input) -> tuple[PixelFile, list[Stored | str]]:
+        """Resized from the cached originals, so that many sizes cost one decoding."""
+
+        def resized(missing: list[Path]) -> Iterable[np.ndarray | str]:
+            if input.fit == "crop" or len(missing) * _original_bytes(input) > ORIGINALS_BYTES:
+                return reader.read_images(missing, input)
+            file, results = self.originals(missing, input)
+            return (
+                r if isinstance(r, str) else resizing.to_input(file.read(r), input) for r in results
+            )
+
+        return self._entry(paths, input, resized, input.values)
+
+    def originals(
+        self, paths: Sequence[Path], input: Input
+    ) -> tuple[PixelFile, list[Stored | str]]:
+        rule = resizing.bound(input), input.white
+        return self._entry(paths, rule, lambda missing: reader.read_originals(missing, input), 0)
+
+    def _entry(
+        self, paths: Sequence[Path], rule: object, decode: Decode, least_bytes: int
+    ) -> tuple[PixelFile, list[Stored | str]]:
+        name = hashlib.sha256(ascii((self.top, rule, _decoder_version())).encode()).hexdigest()
+        file, stamps = self.folder / "images" / f"{name[:32]}.rgb", list(map(_stamp, paths))
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            with FileLock(file.with_suffix(".lock")):
+                file.touch()
+                index, failed = _read_index(file), {}
+                if not index.keys() >= set(stamps):
+                    if 2 * sum(map(_current, index)) < len(index):
+                        index = {}  # Most are of files that have since changed or gone.
+                    missing = {s: p for s, p in zip(stamps, paths, strict=True) if s not in index}
+                    _evict(file.parent)
+                    _require_room(file.parent, len(missing) * least_bytes)
+                    images = zip(missing, decode(list(missing.values())), strict=True)
+                    failed = _extend(file, index, images, len(missing))
+                return PixelFile(file), [index.get(stamp) or failed[stamp] for stamp in stamps]
+        except OSError as error:
+            raise DataError(
+                f"Cannot write the image cache in {self.folder}: {error.strerror}. "
+                "Choose another folder."
+            ) from error
 
 
-def _read_index(rows: Path, size: int) -> Index:
-    """Empty unless it accounts for all rows, as it does not after damage or a killed process."""
+def _original_bytes(input: Input) -> int:
+    return 3 * resizing.bound(input) ** 2
+
+
+@cache
+def _decoder_version() -> str:
+    code = (Path(str(module.__file__)).read_bytes() for module in (colour, depth, reader, resizing))
+    return PIL.__version__ + hashlib.sha256(b"".join(code)).hexdigest()
+
+
+def _read_index(file: Path) -> Index:
+    """Empty unless it accounts for all bytes, as it does not after damage or a killed process."""
     with suppress(FileNotFoundError, msgspec.DecodeError):
-        index = msgspec.json.decode(rows.with_suffix(".json").read_bytes(), type=Index)
-        if rows.stat().st_size == len(index) * 3 * size**2:
+        index = msgspec.json.decode(file.with_suffix(".json").read_bytes(), type=Index)
+        if file.stat().st_size == sum(math.prod(stored.shape) for stored in index.values()):
             return index
     return {}
 
 
-def _extend(rows: Path, index: Index, missing: dict[str, Path], size: int) -> dict[str, str]:
-    """Add the readable images to the file and its index, and return the others' reasons."""
-    if not index:
-        rows.with_suffix(".json").unlink(missing_ok=True)
-        rows.unlink()  # Not emptied, since another process may be reading it.
-    if (needed := len(missing) * 3 * size**2) > shutil.disk_usage(rows.parent).free:
+def _require_room(folder: Path, needed: int) -> None:
+    if needed > shutil.disk_usage(folder).free:
         raise DataError(
-            f"The image cache needs {needed / 1e9:.1f} GB in {rows.parent}. "
+            f"The image cache needs {needed / 1e9:.1f} GB in {folder}. "
             "Free that much, or choose another folder or a smaller image size."
         )
+
+
+def _extend(
+    file: Path, index: Index, images: Iterable[tuple[str, np.ndarray | str]], count: int
+) -> dict[str, str]:
+    """Add the readable images to the file and its index, and return the others' reasons."""
+    if not index:
+        file.with_suffix(".json").unlink(missing_ok=True)
+        file.unlink()  # Not emptied, since another process may be reading it.
     failed = {}
-    images = zip(missing, reader.read_images(missing.values(), size), strict=True)
-    bar = tqdm(images, "Reading images", len(missing), leave=False, disable=None, delay=1)
     try:
-        with rows.open("ab") as pixels:
+        with file.open("ab") as pixels:
+            bar = tqdm(images, "Reading images", count, leave=False, disable=None, delay=1)
             for stamp, image in bar:
                 if isinstance(image, str):
                     failed[stamp] = image
                 else:
+                    index[stamp] = Stored(pixels.tell(), image.shape, pixel_key(image))
                     pixels.write(image.data)
-                    index[stamp] = Stored(len(index), pixel_key(image))
     finally:
-        with written_whole(rows.with_suffix(".json")) as file:
-            file.write(msgspec.json.encode(index))
+        with written_whole(file.with_suffix(".json")) as text:
+            text.write(msgspec.json.encode(index))
     return failed
 
 
 def _evict(folder: Path) -> None:
-    for rows in folder.glob("[0-9a-f]" * 32 + ".rgb"):
+    for file in folder.glob("[0-9a-f]" * 32 + ".rgb"):
         with suppress(OSError):
-            if time.time() - rows.stat().st_mtime > _KEEP_SECONDS:
-                rows.unlink()
-                rows.with_suffix(".json").unlink()
+            if time.time() - file.stat().st_mtime > _KEEP_SECONDS:
+                file.unlink()
+                file.with_suffix(".json").unlink()
 
 
 def _stamp(path: Path) -> str:

@@ -1,6 +1,6 @@
-"""Square RGB images with labels, in memory while they fit and streamed from disk beyond."""
+"""Labelled images at one input, in memory while they fit and streamed from disk beyond."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,45 +9,62 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ..examples import Examples
 from ..holdout import holdout_mask
-from .cache import PixelFile, Stored, pixel_key
+from .input import Input
+from .originals import Arrays, Joined, Originals, Read
 
 MEMORY_LIMIT = 192 * 2**20
-_CHUNK_BYTES = 16 * 2**20
+_CHUNK_IMAGES, _CHUNK_BYTES = 512, 16 * 2**20
 _CPU = torch.device("cpu")
+
+Labels = np.ndarray | Tensor | Sequence[int]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Images(Examples):
-    """Build them with `from_arrays` or `from_cache`. Batches are channels-last in memory."""
+    """Batches are uint8 [count, colours, height, width], and channels-last in memory."""
 
-    store: Tensor | PixelFile  # uint8 [n, side, side, 3]
-    rows: Tensor | None  # Where each image lies in the store, or None if it is the store itself.
+    store: Tensor | Read
+    """uint8 [n, height, width, colours], or a function that reads rows of that."""
+    rows: Tensor | None
+    """Where each image lies in the store, or None if the images are the store itself."""
     labels: Tensor
-    keys: np.ndarray  # Equal for copies of one image.
-    size: int
+    keys: np.ndarray
+    """Equal for copies of one image. They stay the same at every input."""
+    input: Input
+    originals: Originals | None
     paths: list[Path] | None = None
     device: torch.device = _CPU
-    _sizes: dict[int, Self] = field(default_factory=dict, init=False)
+    pickles_originals: bool = False
+    _resized: dict[Input, Self] = field(default_factory=dict, init=False)
 
     @classmethod
-    def from_arrays(cls, pixels: np.ndarray, labels: np.ndarray | Tensor | Sequence[int]) -> Self:
-        """From square uint8 images, NHWC or NHW."""
-        pixels = np.require(pixels, requirements=["C", "W"])
-        keys = np.fromiter(map(pixel_key, pixels), np.int64, len(pixels))
-        if pixels.ndim == 3:
-            pixels = np.stack([pixels] * 3, axis=-1)
-        return cls(torch.from_numpy(pixels), None, _vector(labels), keys, pixels.shape[1])
-
-    @classmethod
-    def from_cache(
-        cls, file: PixelFile, stored: list[Stored], labels: np.ndarray, paths: list[Path]
+    def of(
+        cls,
+        originals: Originals,
+        read: Read,
+        labels: Labels,
+        keys: np.ndarray,
+        input: Input,
+        paths: list[Path] | None = None,
     ) -> Self:
-        rows, keys = np.array(stored, np.int64).reshape(-1, 2).T
-        return cls(file, _vector(rows), _vector(labels), keys.copy(), file.size, paths)._kept()
+        """`read` gives the originals at `input`."""
+        rows = torch.arange(len(keys))
+        return cls(read, rows, _vector(labels), keys, input, originals, paths)._kept()
+
+    @classmethod
+    def from_arrays(cls, pixels: np.ndarray, labels: Labels, input: Input | None = None) -> Self:
+        """From uint8 images, NHWC or NHW. The input is by default their own size, in colour."""
+        pixels = np.require(pixels, requirements=["C", "W"])
+        pixels = pixels[..., 0] if pixels.shape[3:] == (1,) else pixels
+        input = input or Input(pixels.shape[1], pixels.shape[2])
+        originals = Arrays(pixels, np.arange(len(pixels)))
+        keys = originals.keys(input)
+        if pixels.shape[1:] == input.shape:
+            return cls(torch.from_numpy(pixels), None, _vector(labels), keys, input, originals)
+        return cls.of(originals, originals.at(input), labels, keys, input)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -81,36 +98,59 @@ class Images(Examples):
             rows=self._rows()[chosen],
             labels=self.labels[chosen],
             keys=self.keys[chosen.numpy()],
+            originals=None if self.originals is None else self.originals[chosen.numpy()],
             paths=None if self.paths is None else [self.paths[i] for i in chosen.tolist()],
         )._kept()
 
-    def relabelled(self, labels: np.ndarray | Tensor | Sequence[int]) -> Self:
+    def relabelled(self, labels: Labels) -> Self:
         return replace(self, labels=_vector(labels))
 
-    def resized(self, size: int) -> Self:
-        """The images at another size. The latest sizes are remembered, within the memory limit."""
-        if size == self.size:
+    def resized(self, input: Input) -> Self:
+        """The images at another input, exactly as prediction would read their files.
+
+        The latest inputs are remembered, within the memory limit.
+        """
+        if input == self.input:
             return self
-        images = self._sizes.pop(size, None)
+        images = self._resized.pop(input, None)
         if images is None:
-            images = replace(self, rows=self._rows(), size=size)._kept()
-        self._sizes[size] = images
-        while len(self._sizes) > 1 and sum(
-            kept._bytes for kept in self._sizes.values() if not kept.streamed
+            read, rows = self._originals().at(input), torch.arange(len(self))
+            images = replace(self, store=read, rows=rows, input=input)._kept()
+        self._resized[input] = images
+        while len(self._resized) > 1 and sum(
+            kept._bytes for kept in self._resized.values() if not kept.streamed
         ) > _memory_limit(self.device):
-            del self._sizes[next(iter(self._sizes))]
+            del self._resized[next(iter(self._resized))]
         return images
+
+    def keys_at(self, input: Input) -> np.ndarray:
+        """The keys that they would have had, had they first been read at `input`."""
+        return self._originals().keys(input)
+
+    def joined(self, others: "Images") -> Self:
+        """These images and then the others, at this input and with no paths."""
+        later = np.arange(len(self) + len(others)) >= len(self)
+        originals = Joined(self._originals(), others._originals(), later)
+        labels = torch.cat([self.labels, others.labels])
+        keys = np.concatenate([self.keys, others.keys])
+        return self.of(originals, originals.at(self.input), labels, keys, self.input)
 
     def holdout(self, fraction: float, seed: int) -> tuple[Self, Self]:
         """The rest, and about `fraction` of each class. See `holdout_mask`."""
         held = holdout_mask(self.labels.numpy(), self.keys, fraction, seed)
         return self.subset(~held), self.subset(held)
 
+    def portable(self, inputs: Iterable[Input]) -> Self:
+        """The same images, which after pickling can still be resized to inputs like these."""
+        return replace(self, originals=self._originals().portable(inputs), pickles_originals=True)
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the pixels themselves and loads on the CPU: it needs no file or GPU."""
         pixels = self._gathered(_CPU) if self.streamed else self.store
         assert isinstance(pixels, Tensor)
-        return _unpickle, (pixels.cpu().numpy(), self.labels.numpy(), self.keys, self.paths)
+        originals = self.originals if self.pickles_originals else None
+        arrays = pixels.cpu().numpy(), self.labels.numpy(), self.keys
+        return _unpickle, (*arrays, self.input, originals, self.paths)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -124,21 +164,24 @@ class Images(Examples):
 
     @property
     def _bytes(self) -> int:
-        return len(self) * 3 * self.size**2
+        return len(self) * self.input.values
 
     def _fits(self, device: torch.device) -> bool:
         return self._bytes <= _memory_limit(device)
+
+    def _originals(self) -> Originals:
+        if self.originals is None:
+            raise RuntimeError("to resize images after pickling, pickle `images.portable(inputs)`")
+        return self.originals
 
     def _rows(self) -> Tensor:
         return torch.arange(len(self)) if self.rows is None else self.rows
 
     def _pixels(self, indices: Tensor) -> Tensor:
         rows = indices if self.rows is None else self.rows[indices.cpu()]
-        if isinstance(self.store, PixelFile):
-            pixels = torch.from_numpy(self.store.read(rows.numpy()))
-        else:
-            pixels = self.store.index_select(0, rows.to(self.store.device))
-        return resize(pixels.to(self.device), self.size)
+        if isinstance(self.store, Tensor):
+            return self.store.index_select(0, rows.to(self.store.device)).to(self.device)
+        return torch.from_numpy(self.store(rows.numpy())).to(self.device)
 
     def _kept(self) -> Self:
         """These images as one tensor on their device, if they fit there."""
@@ -147,9 +190,8 @@ class Images(Examples):
         return replace(self, store=self._gathered(self.device), rows=None)
 
     def _gathered(self, device: torch.device) -> Tensor:
-        side = self.store.size if isinstance(self.store, PixelFile) else self.store.shape[1]
-        step = max(1, _CHUNK_BYTES // (3 * max(side, self.size) ** 2))
-        pixels = torch.empty((len(self), self.size, self.size, 3), dtype=torch.uint8, device=device)
+        step = max(1, min(_CHUNK_IMAGES, _CHUNK_BYTES // self.input.values))
+        pixels = torch.empty((len(self), *self.input.shape), dtype=torch.uint8, device=device)
         for start in range(0, len(self), step):
             stop = min(start + step, len(self))
             pixels[start:stop] = self._pixels(torch.arange(start, stop))
@@ -162,22 +204,18 @@ def _memory_limit(device: torch.device) -> int:
     return MEMORY_LIMIT
 
 
-def resize(pixels: Tensor, size: int) -> Tensor:
-    """Of uint8 [n, side, side, 3]."""
-    if pixels.shape[1] == size:
-        return pixels
-    # Only the CPU has a uint8 kernel.
-    images = (pixels if pixels.is_cpu else pixels.float()).permute(0, 3, 1, 2)
-    images = functional.interpolate(images, (size, size), mode="bilinear", antialias=True)
-    return (images if pixels.is_cpu else images.round().byte()).permute(0, 2, 3, 1).contiguous()
-
-
-def _vector(labels: np.ndarray | Tensor | Sequence[int]) -> Tensor:
+def _vector(labels: Labels) -> Tensor:
     return torch.from_numpy(np.asarray(labels).astype(np.int64))
 
 
 def _unpickle(
-    pixels: np.ndarray, labels: np.ndarray, keys: np.ndarray, paths: list[Path] | None
+    pixels: np.ndarray,
+    labels: np.ndarray,
+    keys: np.ndarray,
+    input: Input,
+    originals: Originals | None,
+    paths: list[Path] | None,
 ) -> Images:
     store = torch.from_numpy(np.require(pixels, requirements="W"))
-    return Images(store, None, _vector(labels), keys, pixels.shape[1], paths)
+    portable = originals is not None
+    return Images(store, None, _vector(labels), keys, input, originals, paths, _CPU, portable)

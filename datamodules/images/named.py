@@ -11,7 +11,7 @@ from .. import DataError
 from ..disk import written_whole
 from .arrays import from_arrays, read_npz
 from .catalogue import Catalogue, Split
-from .reader import fit
+from .resizing import fit
 
 DOWNLOADED = ("cifar10", "stl10", "mnist", "usps")
 NAMES = (*DOWNLOADED, "digits", "fonts")

@@ -3,21 +3,21 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from .. import DataError, Skipped
 from ..disk import existing, expanded
 from .arrays import read_npz
-from .cache import decoded
+from .cache import Cache
 from .catalogue import Catalogue, Split
 from .folders import read_folder
 from .images import Images
+from .input import MAX_LENGTH, WHITE_16_BIT, Input
 from .label_tables import read_table
 from .named import NAMES, read_named
-from .reader import fit
+from .originals import Files, read_from
+from .reader import survey
 
 FILE_SIZE = 192
-MAX_SIZE = 2048
 
 
 def open_data(data: str | Path, data_dir: Path) -> Catalogue:
@@ -43,25 +43,30 @@ def open_data(data: str | Path, data_dir: Path) -> Catalogue:
     )
 
 
-def native_size(split: Split) -> int:
-    return FILE_SIZE if isinstance(split.images, list) else min(*split.images.shape[1:3], MAX_SIZE)
+def input_for(split: Split, size: int | None, keep_aspect: bool) -> Input:
+    """The input that suits these images: square, or with `keep_aspect` about their own shape."""
+    if isinstance(split.images, list):
+        (aspect, white), own = survey(split.images), FILE_SIZE
+    else:
+        height, width = split.images.shape[1:3]
+        if size is None and keep_aspect and max(height, width) <= MAX_LENGTH:
+            return Input(height, width)
+        aspect, white, own = width / height, WHITE_16_BIT, min(height, width, MAX_LENGTH // 2)
+    return Input(1, 1, white=white).shaped(own if size is None else size, aspect**keep_aspect)
 
 
-def load(split: Split, size: int, cache_dir: Path) -> tuple[Images, Split, list[Skipped]]:
-    """The readable images at `size`, the part of the split that they are, and the other files."""
-    if not 1 <= size <= MAX_SIZE:
-        raise DataError(f"The image size must be from 1 to {MAX_SIZE}, not {size}.")
+def load(split: Split, input: Input, cache_dir: Path) -> tuple[Images, Split, list[Skipped]]:
+    """The readable images, the part of the split that they are, and the other files."""
     if not split:
-        return Images.from_arrays(np.empty((0, size, size, 3), np.uint8), []), split, []
-    if isinstance(pixels := split.images, np.ndarray):
-        if pixels.shape[1] != pixels.shape[2]:
-            side = min(size, *pixels.shape[1:3])
-            pixels = np.array([fit(Image.fromarray(image), side) for image in pixels])
-        return Images.from_arrays(pixels, split.labels).resized(size), split, []
+        return Images.from_arrays(np.empty((0, *input.shape), np.uint8), [], input), split, []
+    if isinstance(paths := split.images, np.ndarray):
+        return Images.from_arrays(paths, split.labels, input), split, []
 
-    file, results = decoded(pixels, size, expanded(cache_dir))
-    skipped = [Skipped(p, r) for p, r in zip(pixels, results, strict=True) if isinstance(r, str)]
+    cache = Cache.of(paths, expanded(cache_dir))
+    file, results = cache.pixels(paths, input)
+    skipped = [Skipped(p, r) for p, r in zip(paths, results, strict=True) if isinstance(r, str)]
     stored = {i: result for i, result in enumerate(results) if not isinstance(result, str)}
-    split = split[np.array(list(stored), np.int64)]
-    images = Images.from_cache(file, [*stored.values()], split.labels, [pixels[i] for i in stored])
-    return images, split, skipped
+    split, paths = split[np.array(list(stored), np.int64)], [paths[i] for i in stored]
+    read = read_from(file, list(stored.values()), input)
+    keys = np.array([each.key for each in stored.values()], np.int64)
+    return Images.of(Files(paths, cache), read, split.labels, keys, input, paths), split, skipped

@@ -11,7 +11,8 @@ from .. import DataError, Skipped
 from ..holdout import TEST_SHARE, holdout_mask
 from .catalogue import Catalogue, Split, class_name, listed, match_classes
 from .images import Images
-from .sources import load, native_size, open_data
+from .input import Input
+from .sources import input_for, load, open_data
 
 _FEW_IMAGES = 5
 _IMBALANCE = 20
@@ -20,6 +21,9 @@ _NAMED_FILES = 3
 
 class ImageSplits:
     """`data` and `test` are each a named set, an .npz, a folder per class or a CSV.
+
+    `size` is a whole `Input`, or the side of a square. With `keep_aspect` the images get that
+    square's area, and about the shape that the training images have.
 
     `setup` reads them. It needs no Lightning, which takes seconds to import.
     """
@@ -30,14 +34,14 @@ class ImageSplits:
     skipped: list[Skipped]
     notes: list[str]
     fingerprint: str
-    _test_split: Split
 
     def __init__(
         self,
         data: str | Path,
         *,
         test: str | Path | None = None,
-        size: int | None = None,
+        size: int | Input | None = None,
+        keep_aspect: bool = False,
         data_dir: Path,
         cache_dir: Path,
         seed: int = 0,
@@ -46,7 +50,7 @@ class ImageSplits:
     ) -> None:
         if per_class is not None and per_class < 1:
             raise DataError(f"The images per class must be at least 1, not {per_class}.")
-        self.data, self.test_data, self.size = data, test, size
+        self.data, self.test_data, self.size, self.keep_aspect = data, test, size, keep_aspect
         self.data_dir, self.cache_dir = data_dir, cache_dir
         self.seed, self.per_class, self.wanted = seed, per_class, classes
 
@@ -78,21 +82,11 @@ class ImageSplits:
         self.notes += _class_notes(self.train, self.test, self.classes)
         self.fingerprint = _fingerprint(self.classes, self.train, self.test)
 
-    def test_at(self, size: int) -> Images:
-        """The test images read straight at `size`, as prediction reads them."""
-        if size == self.test.size:
-            return self.test
-        images, _, unreadable = load(self._test_split, size, self.cache_dir)
-        for path, reason in unreadable:
-            raise DataError(f"{path} changed during the run ({reason}). Restore it or start again.")
-        return images
-
     def leave_out(self, seen: np.ndarray, why: str) -> None:
         """Take the images of this mask out of the test set."""
         if seen.any():
             self.notes.append(f"Left out {seen.sum()} test images that {why}.")
-            fresh = np.flatnonzero(~seen)
-            self.test, self._test_split = self.test.subset(fresh), self._test_split[fresh]
+            self.test = self.test.subset(~seen)
 
     def _load_train(self, split: Split, catalogue: Catalogue) -> Split:
         """Read the training images. The classes are those that turn out to have some."""
@@ -106,8 +100,9 @@ class ImageSplits:
                     f"{self.data} has no class {listed(unknown)}, only {listed(names)}."
                 )
             split = split[np.flatnonzero(np.isin(split.labels, labels))]
-        size = native_size(split) if self.size is None else self.size
-        images, split, skipped = load(split, size, self.cache_dir)
+        size = self.size
+        input = size if isinstance(size, Input) else input_for(split, size, self.keep_aspect)
+        images, split, skipped = load(split, input, self.cache_dir)
         self.skipped += skipped
         present = np.unique(split.labels)
         self.classes = [names[label] for label in present]
@@ -138,7 +133,7 @@ class ImageSplits:
             self.notes.append(
                 f"Left out {len(split) - len(known)} test images of untrained classes: {strangers}."
             )
-        self.test, self._test_split, skipped = load(known, self.train.size, self.cache_dir)
+        self.test, _, skipped = load(known, self.train.input, self.cache_dir)
         self.skipped += skipped
 
     def _hold_out(self, split: Split) -> None:
@@ -149,16 +144,15 @@ class ImageSplits:
                 "Give some class two different images, or give a test set."
             )
         self.train, self.test = self.train.subset(~held), self.train.subset(held)
-        self._test_split = split[np.flatnonzero(held)]
         self.notes.append(f"With no test set, {held.sum()} of {len(held)} images were held out.")
 
 
 def labelled(
-    data: str | Path, *, size: int, data_dir: Path, cache_dir: Path
+    data: str | Path, *, input: Input, data_dir: Path, cache_dir: Path
 ) -> tuple[Images, list[str], list[Skipped]]:
     """The test split of `data`, or all of it if it has none; its classes; the skipped files."""
     catalogue = open_data(data, data_dir)
-    images, _, unreadable = load(catalogue.evaluation, size, cache_dir)
+    images, _, unreadable = load(catalogue.evaluation, input, cache_dir)
     if not len(images):
         raise DataError(f"{data} has no readable images. {_skipped_note(unreadable)}")
     present, labels = np.unique(images.labels.numpy(), return_inverse=True)
@@ -194,7 +188,8 @@ def _class_notes(train: Images, test: Images, classes: list[str]) -> list[str]:
 
 
 def _fingerprint(classes: list[str], *sets: Images) -> str:
-    digest = hashlib.sha256(json.dumps([classes, [(len(s), s.size) for s in sets]]).encode())
+    sizes = [(len(images), *images.input.shape) for images in sets]
+    digest = hashlib.sha256(json.dumps([classes, sizes]).encode())
     for images in sets:
         digest.update(np.concatenate([images.keys, images.labels.numpy()]).astype("<i8").data)
     return digest.hexdigest()

@@ -56,7 +56,7 @@ class Added:
 class Genome:
     source: str
     size: int
-    """The side of the input in pixels."""
+    """The side in pixels of the square with the input's area."""
     groups: tuple[Filters, ...]
     end: int
     """The layer whose pooled output the head reads."""

@@ -9,16 +9,19 @@ from cenas_pl.deploy.quantization import to_int8
 from cenas_pl.deploy.runtime import Session
 from cenas_pl.models.graph import ACTIVATIONS, INPUT, Graph, GraphNetwork, Layer
 from datamodules.images.images import Images
+from datamodules.images.input import Input
 
 
 @pytest.mark.parametrize("activation", [None, *ACTIVATIONS])
-def test_every_layer_is_written_as_pytorch_computes_it(activation):
+@pytest.mark.parametrize("same", [False, True])
+def test_every_layer_is_written_as_pytorch_computes_it(activation, same):
     rng = random.Random(activation)
     torch.manual_seed(0)
 
     def layer(name, op, *inputs, **fields):
         bias = op in ("conv", "depthwise") and rng.random() < 0.5
         norm = rng.choice([None, 1e-3])
+        fields |= {"padding": "same"} if same and "padding" in fields else {}
         return Layer(name, op, inputs, 6, bias=bias, norm=norm, activation=activation, **fields)
 
     layers = (
@@ -30,10 +33,10 @@ def test_every_layer_is_written_as_pytorch_computes_it(activation):
         layer("f", "max", "e", kernel=3, stride=2, padding=1),
         layer("g", "avg", "f", kernel=3, padding=1),
         layer("h", "identity", "g"),
-        layer("i", "conv", "h", kernel=4),
+        layer("i", "conv", "h", kernel=(4, 6)),
     )
-    network = GraphNetwork(Graph(layers, 4, 15, (0.1, 0.5, 0.7), (0.1, 0.05, 0.2)))
-    images = torch.rand(5, 3, 15, 15)
+    network = GraphNetwork(Graph(layers, 4, Input(15, 24), (0.1, 0.5, 0.7), (0.1, 0.05, 0.2)))
+    images = torch.rand(5, 3, 15, 24)
     with torch.no_grad():
         for parameter in network.parameters():
             parameter.normal_(0, 0.7)
@@ -52,7 +55,7 @@ def in_int8(activation, second):
         Layer("b", second, ("a",), 16, kernel=3, norm=1e-9, activation=activation),
         Layer("c", "conv", ("b",), 16, kernel=4, norm=1e-5),
     )
-    network = GraphNetwork(Graph(layers, 4, 8))
+    network = GraphNetwork(Graph(layers, 4, Input(8, 8)))
     images = Images.from_arrays(torch.randint(256, (64, 8, 8, 3)).byte().numpy(), [0] * 64)
     x = images.take(torch.arange(64))[0] / 255
     with torch.no_grad():

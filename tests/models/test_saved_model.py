@@ -12,6 +12,7 @@ from cenas_pl.deploy.runtime import sealed
 from cenas_pl.models import NETWORKS
 from cenas_pl.models.base import Network
 from cenas_pl.models.saved import save_model
+from datamodules.images.input import Input
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 
@@ -31,6 +32,23 @@ def test_a_run_of_format_1_still_opens(write_digits, tmp_path):
     assert cenas_pl.load(grown).classes == ["one", "two", "zero", "4"]
 
 
+def test_a_run_of_format_1_knows_its_training_images_and_exports(photos, tmp_path):
+    assert cenas_pl.load(FORMAT_1).network.input == Input(16, 16, fit="crop")
+    assert cenas_pl.evaluate(FORMAT_1, photos).images == 18
+    exported = cenas_pl.export(FORMAT_1, data=photos, out=tmp_path / "again.onnx")
+    assert exported.agreement == 1 and "was trained on" in exported.notes[0]
+    before, after = (cenas_pl.predict(run, photos) for run in (FORMAT_1, exported.path))
+    assert [p.confidence for p in after] == pytest.approx([p.confidence for p in before], abs=1e-4)
+
+
+def test_a_run_of_format_1_is_a_source_of_a_model_that_sees_whole_frames(photos, tmp_path):
+    keys = {"search.evaluations": 1, "finetune.epochs": 0, "distill.teacher": None, "seed": 1}
+    keys |= {"search.algorithm": "random", "target.size": 16, "expansion.sizes": [16]}
+    run = cenas_pl.train(photos, source=FORMAT_1, out=tmp_path, **keys)
+    assert cenas_pl.load(run).network.input == Input(14, 18)
+    assert json.loads((run / "result.json").read_text())["model"]["test_accuracy"] > 0.6
+
+
 def test_two_files_are_enough(finished_run, photos, tmp_path):
     for name in ("model.json", "model.safetensors"):
         shutil.copy(finished_run / name, tmp_path)
@@ -46,10 +64,10 @@ def test_loading_leaves_the_random_state_alone(finished_run):
 @pytest.mark.parametrize(
     ("words", "edit"),
     [
-        ("newer format", lambda card: card.update(format=2)),
+        ("newer format", lambda card: card.update(format=99)),
         ("unknown network", lambda card: card.update(network="os:system")),
         ("class name", lambda card: card["classes"].pop()),
-        ("input size", lambda card: card["architecture"].update(size=10**6)),
+        ("input size", lambda card: card["architecture"]["input"].update(width=10**6)),
         ("does not fit", lambda card: card["architecture"].update(classes=10**11)),
         ("would need", lambda card: card["architecture"]["layers"][0].update(padding=10**5)),
         ("damaged", lambda card: card["architecture"]["layers"][0].update(activation="eval")),

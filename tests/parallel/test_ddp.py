@@ -119,7 +119,7 @@ def test_a_run_trains_on_both_ranks_and_searches_once(
         cenas_pl.load(folder),
         open_system(make_config([folder / "config.yaml"])).data.test,
     )
-    images, labels = test.resized(model.network.size).take(torch.arange(len(test)))
+    images, labels = test.resized(model.network.input).take(torch.arange(len(test)))
     predicted = model.network(images).argmax(1)
     figures = json.loads((folder / "result.json").read_text())["model"]
     assert figures["test_accuracy"] == pytest.approx(accuracy_score(labels, predicted))

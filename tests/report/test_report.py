@@ -23,6 +23,7 @@ from cenas_pl.report.facts import Facts, ImageFacts, Mistake
 from cenas_pl.report.page import render
 from cenas_pl.systems.base import Finalist
 from cenas_pl.systems.images import ImageSystem
+from datamodules.images.input import Input
 from evolution.journal import Line, encode
 from evolution.space import Record
 
@@ -302,7 +303,9 @@ def test_a_real_classifier_is_tested_once_and_its_mistakes_are_shown(tmp_path):
     (tmp_path / "photos/train/red/empty.png").touch()
     target = Target(str(tmp_path / "photos"), size=8)
     system = Colours(Config(target=target, cache_dir=str(tmp_path / "cache")))
-    network = GraphNetwork(Graph((Layer("pool", "mean", ("input",), 3),), classes=2, size=8))
+    network = GraphNetwork(
+        Graph((Layer("pool", "mean", ("input",), 3),), classes=2, input=Input(8, 8))
+    )
     weights = {"weight": torch.tensor([[0.0, 1, 0], [1, 0, 0]]), "bias": torch.zeros(2)}
     network.head.load_state_dict(weights)
     line = Line(0, [], (), "seed", 0, 0, metrics={"fitness": 0.5})

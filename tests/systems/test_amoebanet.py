@@ -7,6 +7,7 @@ import torch
 from cenas_pl.models.inheritance import inherit, pieces
 from cenas_pl.systems.amoebanet.network import AmoebaNet, Stacks
 from cenas_pl.training.checkpoints import to_bytes
+from datamodules.images.input import Input
 from evolution.genomes import amoebanet
 from evolution.genomes.amoebanet import AMOEBANET_A, OPS, outputs
 
@@ -20,7 +21,7 @@ def fields(genome):
 )
 def test_amoebanet_a_has_the_published_size(repeats, width, params):
     with torch.device("meta"):
-        network = AmoebaNet(Stacks(AMOEBANET_A, repeats, width, 32, 10))
+        network = AmoebaNet(Stacks(AMOEBANET_A, repeats, width, Input(32, 32), 10))
     assert sum(parameter.numel() for parameter in network.parameters()) == params
 
 
@@ -62,7 +63,7 @@ def test_every_parameter_learns_at_any_size(seed):
     genome = amoebanet.sample(rng)
     if seed == 1:  # Nothing reads the newer input.
         genome = replace(genome, reduction=tuple((0, op) for _, op in genome.reduction))
-    network = AmoebaNet(Stacks(genome, 1, 2 + seed, size, 3))
+    network = AmoebaNet(Stacks(genome, 1, 2 + seed, Input(size, size), 3))
     logits = network(torch.rand(2, 3, size, size))
     logits.sum().backward()
     assert logits.shape == (2, 3)
@@ -71,7 +72,7 @@ def test_every_parameter_learns_at_any_size(seed):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_gradients_on_a_gpu_match_the_cpus():
-    network = AmoebaNet(Stacks(AMOEBANET_A, 1, 4, 16, 3)).double()
+    network = AmoebaNet(Stacks(AMOEBANET_A, 1, 4, Input(16, 16), 3)).double()
     images = torch.rand(4, 3, 16, 16, dtype=torch.float64)
     gradients = []
     for device in ("cpu", "cuda"):
@@ -83,8 +84,8 @@ def test_gradients_on_a_gpu_match_the_cpus():
 
 def test_a_larger_kernel_inherits_the_smaller_ones_function():
     grown = tuple((state, {"sep3": "sep7"}.get(op, op)) for state, op in AMOEBANET_A.normal)
-    parent = AmoebaNet(Stacks(AMOEBANET_A, 1, 4, 8, 3))
-    child = AmoebaNet(Stacks(replace(AMOEBANET_A, normal=grown), 1, 4, 8, 3))
+    parent = AmoebaNet(Stacks(AMOEBANET_A, 1, 4, Input(8, 8), 3))
+    child = AmoebaNet(Stacks(replace(AMOEBANET_A, normal=grown), 1, 4, Input(8, 8), 3))
     images = torch.rand(4, 3, 8, 8)
     inherit(child, [to_bytes(pieces(parent))])
     torch.testing.assert_close(child(images), parent(images), atol=1e-4, rtol=1e-4)
@@ -93,7 +94,7 @@ def test_a_larger_kernel_inherits_the_smaller_ones_function():
 def test_a_changed_output_leaves_the_other_outputs_their_weights():
     rewired = (*AMOEBANET_A.normal[:-1], (4, "avg3"))
     assert outputs(rewired) == [5, 6]
-    parent = AmoebaNet(Stacks(AMOEBANET_A, 1, 4, 8, 3))
-    child = AmoebaNet(Stacks(replace(AMOEBANET_A, normal=rewired), 1, 4, 8, 3))
+    parent = AmoebaNet(Stacks(AMOEBANET_A, 1, 4, Input(8, 8), 3))
+    child = AmoebaNet(Stacks(replace(AMOEBANET_A, normal=rewired), 1, 4, Input(8, 8), 3))
     inherit(child, [to_bytes(pieces(parent))])
     assert torch.equal(child.head.weight, parent.head.weight[:, 16:])

@@ -11,6 +11,7 @@ import torch
 from cenas_pl.models.inheritance import inherit, pieces
 from cenas_pl.systems.codeepneat.network import Assembled, CoDeepNet
 from cenas_pl.training.checkpoints import to_bytes
+from datamodules.images.input import Input
 from evolution import journal
 from evolution.algorithms.coevolution import Part, breed, build, repointed
 from evolution.algorithms.speciation import mean_ranks, quotas
@@ -51,7 +52,7 @@ def test_operators_keep_assemblies_whole(seed):
 def test_every_assembly_backpropagates(seed):
     *_, genome = lineage(seed, 20)
     size = 4 + 3 * seed
-    network = CoDeepNet(Assembled(genome, 2, size, 3))
+    network = CoDeepNet(Assembled(genome, 2, Input(size, size), 3))
     logits = network(torch.rand(2, 3, size, size))
     logits.sum().backward()
     assert logits.shape == (2, 3)
@@ -59,7 +60,7 @@ def test_every_assembly_backpropagates(seed):
 
 
 def test_repeats_of_a_module_have_their_own_weights():
-    network = CoDeepNet(Assembled(codeepneat.plain(3), 2, 16, 10))
+    network = CoDeepNet(Assembled(codeepneat.plain(3), 2, Input(16, 16), 10))
     convs, norms, head = 9 * (3 * 8 + 8 * 8 + 8 * 8), 3 * 2 * 8, 8 * 10 + 10
     assert network.cost()["params"] == convs + norms + head
 
@@ -77,7 +78,7 @@ def test_a_grown_child_starts_with_its_parents_function(growth):
         "kernel": assembly(plain.blueprint, kernel=7),
         "skip": assembly(codeepneat.join_modules(plain.blueprint, [0], Random(0))),
     }[growth]
-    parent, child = (CoDeepNet(Assembled(genome, 2, 16, 3)) for genome in (plain, grown))
+    parent, child = (CoDeepNet(Assembled(genome, 2, Input(16, 16), 3)) for genome in (plain, grown))
     images = torch.rand(4, 3, 16, 16)
     parent(images)  # Moves the norms' statistics.
     inherit(child, [to_bytes(pieces(parent))])

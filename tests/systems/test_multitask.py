@@ -10,6 +10,7 @@ from cenas_pl.systems.multitask.network import MultitaskNetwork, Tasks
 from cenas_pl.systems.multitask.system import mean_interval, task_names
 from cenas_pl.training.checkpoints import to_bytes
 from datamodules.examples import Tensors
+from datamodules.images.input import Input
 from datamodules.tasks import SideBySide
 from evolution import journal
 from evolution.engine import search
@@ -18,7 +19,9 @@ from evolution.genomes.multitask import MOST_DETOURS, Routes, wiring
 from evolution.settings import SearchSettings
 from evolution.space import Evaluation, Space
 
-TRUNKS = Tasks(multitask.trunks(4, 2), width=4, size=9, names=("a", "b"), classes=(3, 5))
+TRUNKS = Tasks(
+    multitask.trunks(4, 2), width=4, inputs=(Input(9, 9),) * 2, names=("a", "b"), classes=(3, 5)
+)
 IMAGES = torch.rand(4, 2, 3, 9, 9, generator=torch.Generator().manual_seed(0))
 
 

@@ -11,6 +11,7 @@ from cenas_pl.pipeline.finetune import _rounds
 from cenas_pl.training.augment import move
 from cenas_pl.training.distill import UNLABELLED, draw_views, teach
 from datamodules.images.images import Images
+from datamodules.images.input import Input
 
 LABELS = np.array([0, 1, 2, 0, UNLABELLED, UNLABELLED])
 GREYS = np.array([0, 40, 80, 120, 160, 200], dtype=np.uint8)
@@ -35,6 +36,16 @@ def test_warping_equals_shifting_mirroring_and_quarter_turns(quarters, down, fli
     expected = np.rot90(move(images, torch.tensor([plain] * 2)), quarters, (2, 3))
     warped = move(images, torch.tensor([[*plain, quarters * np.pi / 2, 0, 0, 0, 0]] * 2))
     np.testing.assert_array_equal(warped, expected)
+
+
+def test_a_turn_is_a_true_rotation_of_a_wide_grey_image():
+    images = torch.randint(255, (2, 1, 10, 20), dtype=torch.uint8)
+    turned = move(images, torch.tensor([[0, 0, 0, np.pi / 2, 0, 0, 0, 0]] * 2))
+    np.testing.assert_array_equal(turned[..., 5:15], np.rot90(images[..., 5:15], 1, (2, 3)))
+    plain = [0.2, -0.15, 1]
+    warped = move(images, torch.tensor([[*plain, 0, 0, 0, 0, 0]] * 2))
+    np.testing.assert_array_equal(warped, move(images, torch.tensor([plain] * 2)))
+    np.testing.assert_array_equal(warped[..., 2:, :17], images.flip(3)[..., :8, 3:])
 
 
 def test_zooming_equals_resizing_and_cropping():
@@ -62,7 +73,7 @@ def views_of(settings, classes=3):
 
 def test_a_view_blends_pixels_and_labels_alike():
     views = views_of(Distill(views=200, replay=0.25))
-    x, y = views.resized(4).take(torch.arange(200))
+    x, y = views.resized(Input(4, 4)).take(torch.arange(200))
     shares = np.stack([1 - views.blend, views.blend], 1)
     np.testing.assert_allclose(x[:, 0, 0, 0], (GREYS[views.pairs] * shares).sum(1), atol=0.51)
     one_hot = np.eye(4)[LABELS][:, :3]
@@ -109,8 +120,10 @@ def test_distorted_views_are_drawn_from_larger_images():
     stripes = np.tile(np.repeat(np.array([0, 255], np.uint8), 4), (6, 32, 4))
     recipe, images = Recipe(turn=5, shift=0.1), Images.from_arrays(stripes, LABELS)
     views = draw_views(images, 3, Distill(views=50, mix=0), recipe)
-    sharp = views.resized(16).take(torch.arange(50))[0].float()
-    blurred = move(images.resized(16).take(views.pairs[:, 0])[0], views.moves[:, 0]).float()
+    sharp = views.resized(Input(16, 16)).take(torch.arange(50))[0].float()
+    blurred = move(
+        images.resized(Input(16, 16)).take(views.pairs[:, 0])[0], views.moves[:, 0]
+    ).float()
     assert sharp.shape == blurred.shape and sharp.std() > 1.05 * blurred.std()
 
 

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from datamodules.images.input import Input
 from evolution.genomes.amoebanet import Cell, Cells, outputs
 
 from ...models.base import Box, ImageNetwork
@@ -32,7 +33,7 @@ class Stacks:
     """N, the normal cells in a stack."""
     width: int
     """F, the channels of a state in the first stack."""
-    size: int
+    input: Input
     classes: int
 
 
@@ -43,7 +44,8 @@ class AmoebaNet(ImageNetwork):
         super().__init__(architecture)
         genome, width = architecture.cells, architecture.width
         self.stem = nn.Sequential(
-            nn.Conv2d(3, 3 * width, 3, padding=1, bias=False), nn.BatchNorm2d(3 * width)
+            nn.Conv2d(self.input.colours, 3 * width, 3, padding=1, bias=False),
+            nn.BatchNorm2d(3 * width),
         )
         self.cells = nn.ModuleDict()
         older: Parts = {"stem": 3 * width}

@@ -26,7 +26,7 @@ class CellSpace(ImageSpace[Cells]):
 
     def build(self, genome: Cells, width: int, repeats: int | None = None) -> AmoebaNet:
         repeats = repeats or self.config.amoebanet.repeats
-        return AmoebaNet(Stacks(genome, repeats, width, self.size, self.classes))
+        return AmoebaNet(Stacks(genome, repeats, width, self.input, self.classes))
 
 
 class Amoeba(ImageSystem[Cells]):

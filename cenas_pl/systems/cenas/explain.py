@@ -15,7 +15,11 @@ def explain(
 ) -> dict[str, Any]:
     shares, parents = source.mapping.topk(min(PARENT_CLASSES, len(origin.classes)))
     return {
-        "source": {"name": origin.name, "licence": origin.licence, "size": source.network.size},
+        "source": {
+            "name": origin.name,
+            "licence": origin.licence,
+            "size": source.network.input.side,
+        },
         "layers": _before_and_after(source.anatomy.graph, evolved),
         "built_from": {
             name: [[origin.classes[parent], share] for parent, share in zip(*row, strict=True)]
@@ -25,7 +29,8 @@ def explain(
 
 
 def _before_and_after(source: Graph, evolved: Graph) -> list[dict[str, Any]]:
-    before, after, sides = source.widths(), evolved.widths(), source.sides() | evolved.sides()
+    before, after = source.widths(), evolved.widths()
+    sides = {name: round(area**0.5) for name, area in (source.areas() | evolved.areas()).items()}
     names = [layer.name for layer in source.layers]
     for previous, layer in zip(evolved.layers, evolved.layers[1:], strict=False):
         if layer.name not in before:

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from datamodules.images.images import Images
+from datamodules.images.input import Input
 from evolution.engine import Outcome
 from evolution.genomes.expansion import Genome
 from evolution.genomes.expansion_operators import ShapeOperators
@@ -95,12 +96,12 @@ class SolvedSpace(ExpansionSpace):
     def sample(self, rng: Random) -> Genome:
         return self.operators.sample(rng)
 
-    def views(self, size: int, indices: Tensor, count: int) -> Tensor:
+    def views(self, input: Input, indices: Tensor, count: int) -> Tensor:
         """Randomly moved copies of some of the images, the same at every call."""
-        count = min(count, max(16, VIEW_PIXELS // size**2))
+        count = min(count, max(16, VIEW_PIXELS // input.side**2))
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(0)
-            moved = Augmented.at(size, self.images, self.config.finetune)
+            moved = Augmented.at(input, self.images, self.config.finetune)
             return moved.take(indices[torch.arange(count) % len(indices)])[0]
 
     @cached_property
@@ -108,8 +109,8 @@ class SolvedSpace(ExpansionSpace):
         """For a source and a size, one for each fold."""
 
         def references(name: str, size: int) -> list[Reference]:
-            network = self.on_device[name].network
-            return [Reference(network, self.views(size, i, SCORING_VIEWS)) for i, _ in self.folds]
+            network, input = self.on_device[name].network, self.sources[name].anatomy.input(size)
+            return [Reference(network, self.views(input, i, SCORING_VIEWS)) for i, _ in self.folds]
 
         return lru_cache(maxsize=8 // len(self.folds))(references)
 
@@ -119,7 +120,7 @@ class SolvedSpace(ExpansionSpace):
 
     def held_out(self, genome: Genome) -> tuple[Tensor, Tensor]:
         """Logits for images that neither the repair nor the head was solved on, and labels."""
-        images = self.images.resized(genome.size)
+        images = self.images.resized(self.input(genome))
         step, features = batch_size(images, self.device), []
         references = self.references(genome.source, genome.size)
         for (_, held), reference in zip(self.folds, references, strict=True):
@@ -216,18 +217,18 @@ class SolvedSpace(ExpansionSpace):
         return list({record.id: record for record in order}.values())[:count]
 
     def network(self, genome: Genome, weights: bytes | None = None) -> GraphNetwork:
-        views = self.views(genome.size, torch.arange(len(self.probe)), FINALIST_VIEWS)
+        views = self.views(self.input(genome), torch.arange(len(self.probe)), FINALIST_VIEWS)
         reference = Reference(self.on_device[genome.source].network, views)
         return self.readied(self.express(genome, reference))
 
     @torch.no_grad()
     def readied(self, network: GraphNetwork) -> GraphNetwork:
         """With a solved head and norms that suit the target. The network is on our device."""
-        images, head = self.images.resized(network.size), network.head
+        images, head = self.images.resized(network.input), network.head
         batches = images.batches(batch_size(images, self.device))
         features = torch.cat([network.embed(x) for x, _ in batches])
         ridge = solve_head(features, images.labels.to(self.device), len(head.bias), head.weight)
         share = HEAD_START if self.config.finetune.epochs else 1.0
         head.load_state_dict({"weight": share * ridge.weight, "bias": share * ridge.bias})
-        rebase_norms(network, self.views(network.size, torch.arange(len(images)), FINALIST_VIEWS))
+        rebase_norms(network, self.views(network.input, torch.arange(len(images)), FINALIST_VIEWS))
         return network

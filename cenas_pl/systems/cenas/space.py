@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from datamodules.images.images import Images
+from datamodules.images.input import Input
 from evolution.engine import Outcome
 from evolution.genomes.expansion import Genome
 from evolution.genomes.expansion_operators import ShapeOperators
@@ -43,7 +44,13 @@ class ExpansionSpace(Space[Genome]):
         cached = {
             n for n in vars(self) if isinstance(getattr(type(self), n, None), cached_property)
         }
-        return {name: value for name, value in vars(self).items() if name not in cached}
+        state = {name: value for name, value in vars(self).items() if name not in cached}
+        anatomies = [source.anatomy for source in self.sources.values()]
+        inputs = [each.input(size) for each in anatomies for size in each.skeleton.sizes]
+        return state | {"probe": self.probe.portable([self.probe.input, *inputs])}
+
+    def input(self, genome: Genome) -> Input:
+        return self.sources[genome.source].anatomy.input(genome.size)
 
     @cached_property
     def device(self) -> torch.device:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from datamodules.disk import expanded
 from datamodules.images.images import Images
@@ -61,13 +61,13 @@ class Cenas(ImageSystem[Genome]):
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
-        size, source_data = self.data.train.size, None
+        frame, source_data = self.data.train.input, None
         if BUILT_IN.keys() & source_names(config):
             if config.source.data is None:
                 raise UserError("a built-in source.model needs source.data to be trained on")
             source = config.source
-            source_data = open_images(config, str(source.data), size=size, classes=source.classes)
-        self.stock = Stock(config, source_data, size)
+            source_data = open_images(config, str(source.data), size=frame, classes=source.classes)
+        self.stock = Stock(config, source_data, frame)
         self._test_on_unseen_images()
         self.fitter = Fitter(self.stock.anatomies, len(self.classes), config.budget)
         # A space with no sources yet already knows its operators.
@@ -86,7 +86,7 @@ class Cenas(ImageSystem[Genome]):
         """A source that is an earlier run may have trained on some of the test images."""
         for name in self.stock.origins:
             if name not in BUILT_IN and (origin := Origin.read(expanded(name))):
-                seen = origin.trained_on(self.data.test_at(origin.size).keys)
+                seen = origin.trained_on(self.data.test)
                 if seen.all():
                     raise UserError(f"{name} was trained on all the test images; give target.test")
                 self.data.leave_out(seen, f"{name} was trained on")
@@ -125,7 +125,7 @@ class Cenas(ImageSystem[Genome]):
 
     def _drop_misleading_changes(self, source: Source) -> None:
         config, sizes = self.config, source.anatomy.skeleton.sizes
-        images = self.probe.resized(sizes[len(sizes) // 2])
+        images = self.probe.resized(source.anatomy.input(sizes[len(sizes) // 2]))
         names = misleading(
             config.finetune, source.network, images, len(self.classes), config.trainer
         )
@@ -147,7 +147,7 @@ class Cenas(ImageSystem[Genome]):
         if not teaches:
             steps = min(recipe.min_steps, PLAIN_STEPS)
             recipe = replace(recipe, min_steps=steps, turn=0, zoom=0, colour=0)
-        images = Augmented.at(network.size, self.data.train, recipe)
+        images = Augmented.at(network.input, self.data.train, recipe)
         job = Job(network, images, recipe, self.config.seed)
         run.fit({"baseline": job}, BASELINE_TIME_SHARE)
         if teaches:
@@ -176,7 +176,7 @@ class Cenas(ImageSystem[Genome]):
         if not final and self.fitting is not self.data.train:
             hidden = np.isin(views.images.keys, self.validation.keys)
             views = views.without(torch.from_numpy(hidden))
-        return replace(job, examples=views.resized(network.size), epoch=len(job.examples))
+        return replace(job, examples=views.resized(network.input), epoch=len(job.examples))
 
     @cached_property
     def views(self) -> Views:
@@ -188,12 +188,12 @@ class Cenas(ImageSystem[Genome]):
             self.teacher.learn(lessons, classes, config.trainer)
         if config.distill.replay and self.stock.data:
             images = _with_unlabelled(images, self.stock.data.train)
-        size = self.teacher.size if isinstance(self.teacher, ImageNetwork) else images.size
+        input = self.teacher.input if isinstance(self.teacher, ImageNetwork) else images.input
         torch.manual_seed(config.seed)
         views = draw_views(images, classes, config.distill, config.finetune)
         seconds = self.run.seconds(TEACHER_TIME_SHARE)
-        taught = teach(views.resized(size), self.teacher, config.distill, config.trainer, seconds)
-        return replace(taught, images=images, size=images.size)
+        taught = teach(views.resized(input), self.teacher, config.distill, config.trainer, seconds)
+        return replace(taught, images=images, input=images.input)
 
     def rank(self, finalists: Sequence[Finalist]) -> list[Finalist]:
         """Of a front, the first is the cheapest that is not measurably worse than the best."""
@@ -224,7 +224,4 @@ def _with_unlabelled(images: Images, others: Images) -> Images:
     """Both sets as one, if they are small enough to be in memory."""
     if images.streamed or others.streamed:
         return images
-    assert isinstance(images.store, Tensor) and isinstance(others.store, Tensor)
-    labels = torch.cat([images.labels, torch.full_like(others.labels, UNLABELLED)])
-    keys = np.concatenate([images.keys, others.keys])
-    return Images(torch.cat([images.store, others.store]), None, labels, keys, images.size)
+    return images.joined(others.relabelled(torch.full_like(others.labels, UNLABELLED)))

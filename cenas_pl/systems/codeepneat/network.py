@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from datamodules.images.input import Input
 from evolution.genomes.codeepneat import Assembly, Layer, flatten
 from evolution.genomes.neat import OUTPUT, Graph
 
@@ -21,7 +22,7 @@ class Assembled:
     assembly: Assembly
     width: int
     """The channels in one of a layer's units."""
-    size: int
+    input: Input
     classes: int
 
 
@@ -34,10 +35,11 @@ class CoDeepNet(ImageNetwork):
         self.reads = {name: reads for name, (_, reads) in layers.items()}
         self.halvings = {"image": 0}
         self.layers = nn.ModuleDict()
-        channels = {"image": 3}
+        channels: dict[str, int] = {"image": self.input.colours}
+        shorter = min(self.input.height, self.input.width)
         for name, (layer, reads) in layers.items():
             halvings = max(self.halvings[source] for source in reads)
-            pool = layer.pool and architecture.size >> (halvings + 1) >= SMALLEST_MAP
+            pool = layer.pool and shorter >> (halvings + 1) >= SMALLEST_MAP
             self.halvings[name] = halvings + pool
             channels[name] = layer.units * architecture.width
             self.layers[name] = _layer(layer, {s: channels[s] for s in reads}, channels[name], pool)

@@ -28,7 +28,7 @@ class AssemblySpace(ImageSpace[Assembly]):
         return codeepneat.sample(self.config.codeepneat.depth, self.config.codeepneat.growth, rng)
 
     def build(self, genome: Assembly, width: int) -> CoDeepNet:
-        return CoDeepNet(Assembled(genome, width, self.size, self.classes))
+        return CoDeepNet(Assembled(genome, width, self.input, self.classes))
 
     def job(self, network: Network, recipe: Recipe, seed: int) -> Job:
         return at_own_rate(super().job(network, recipe, seed), network)

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from datamodules.images.input import Input
 from evolution.genomes.multitask import Route, Routes, wiring
 
 from ...models.base import Box, ImageNetwork, Network, as_floats
@@ -22,7 +23,7 @@ class Routed:
     route: Route
     modules: int
     width: int
-    size: int
+    input: Input
     classes: int
 
 
@@ -30,7 +31,8 @@ class Routed:
 class Tasks:
     routes: Routes
     width: int
-    size: int
+    inputs: tuple[Input, ...]
+    """One for each task, all of one shape."""
     names: tuple[str, ...]
     classes: tuple[int, ...]
     shared: bool = True
@@ -38,7 +40,7 @@ class Tasks:
 
     def task(self, index: int) -> Routed:
         route, modules = self.routes.tasks[index], self.routes.modules
-        return Routed(route, modules, self.width, self.size, self.classes[index])
+        return Routed(route, modules, self.width, self.inputs[index], self.classes[index])
 
 
 class SharedConv(nn.Module):
@@ -140,7 +142,7 @@ class RoutedNetwork(ImageNetwork):
 
 
 class MultitaskNetwork(Network):
-    """Maps [batch, task, 3, size, size] to the logits of all tasks, in a row."""
+    """Maps [batch, task, 3, height, width] to the logits of all tasks, in a row."""
 
     architecture_type = Tasks
 
@@ -170,7 +172,8 @@ class MultitaskNetwork(Network):
         return torch.cat(logits, 1)
 
     def example(self) -> Tensor:
-        return torch.zeros(1, len(self.routers), 3, self.architecture.size, self.architecture.size)
+        height, width, colours = self.architecture.inputs[0].shape
+        return torch.zeros(1, len(self.routers), colours, height, width)
 
     def drawings(self) -> dict[str, list[Box]]:
         names = self.architecture.names

@@ -2,20 +2,19 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
 from random import Random
-from statistics import fmean
+from statistics import fmean, geometric_mean
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from datamodules.images.images import Images
-from datamodules.images.reader import RESIZE_RULE
 from datamodules.tasks import SideBySide
 from evolution.engine import Outcome
 from evolution.genomes import multitask
@@ -23,9 +22,11 @@ from evolution.genomes.multitask import Routes
 from evolution.space import Record
 
 from ...config import Config, Recipe
+from ...deploy.results import input_figures
 from ...errors import UserError
 from ...files import derive_seed, digest
 from ...models.base import ImageNetwork, Network
+from ...models.saved import preprocessing_for
 from ...running.run import Run
 from ...training import Job, accuracies, cross_entropy, infer
 from ...training.augment import Augmented
@@ -49,15 +50,22 @@ class RouteSpace(TrainedSpace[Routes]):
     def __init__(self, config: Config, tasks: dict[str, ImageTask]) -> None:
         settings = config.multitask
         super().__init__(config, settings)
-        size = min(settings.size, max(task.fitting.size for task in tasks.values()))
+        frames = [task.fitting.input for task in tasks.values()]
+        side = min(settings.size, max(frame.side for frame in frames))
+        aspect = geometric_mean(frame.width / frame.height for frame in frames)
+        inputs = tuple(frame.shaped(side, aspect) for frame in frames)
         self.class_names = [task.classes for task in tasks.values()]
         classes = tuple(map(len, self.class_names))
         trunks = multitask.trunks(settings.modules, len(tasks))
-        self.plain = Tasks(trunks, settings.width, size, tuple(tasks), classes)
-        self.fitting = [task.fitting.resized(size) for task in tasks.values()]
-        self.validation = [
-            at_most(settings.images, task.validation).resized(size) for task in tasks.values()
-        ]
+        self.plain = Tasks(trunks, settings.width, inputs, tuple(tasks), classes)
+        self.fitting = self.resized(task.fitting for task in tasks.values())
+        self.validation = self.resized(
+            at_most(settings.images, task.validation) for task in tasks.values()
+        )
+
+    def resized(self, sets: Iterable[Images]) -> list[Images]:
+        """Each task's images at its input."""
+        return [each.resized(input) for each, input in zip(sets, self.plain.inputs, strict=True)]
 
     def seeds(self) -> Sequence[Routes]:
         return [self.plain.routes]
@@ -133,8 +141,7 @@ class Multitask(System[Routes]):
         return self.candidates.finalist(self.candidates.network(genome), weights)
 
     def job(self, network: Network, final: bool) -> Job:
-        size = self.candidates.plain.size
-        sets = [task.data.train.resized(size) for task in self.tasks.values()] if final else None
+        sets = self.candidates.resized(t.data.train for t in self.tasks.values()) if final else None
         return self.candidates.job(network, self.config.finetune, self.config.seed, sets)
 
     def validate(self, network: Network) -> Tensor:
@@ -160,16 +167,18 @@ class Multitask(System[Routes]):
         parts = self.parts(network).items()
         tasks = {name: task.test(own) | own.cost() for name, (task, own) in parts}
         keys = ("test_accuracy", "test_class_mean_accuracy")
-        means = {key: fmean(figures[key] for figures in tasks.values()) for key in keys}
-        size, interval = self.candidates.plain.size, mean_interval(list(tasks.values()))
-        return means | {"test_accuracy_interval": interval, "input_size": size, "tasks": tasks}
+        means: dict[str, Any] = {
+            key: fmean(figures[key] for figures in tasks.values()) for key in keys
+        }
+        means |= {"test_accuracy_interval": mean_interval(list(tasks.values()))}
+        return means | input_figures(self.candidates.plain.inputs[0]) | {"tasks": tasks}
 
     def parts(self, network: Network) -> dict[str, tuple[ImageTask, ImageNetwork]]:
         assert isinstance(network, MultitaskNetwork)
         return {name: (task, network.task(i)) for i, (name, task) in enumerate(self.tasks.items())}
 
     def preprocessing(self) -> dict[str, Any]:
-        return {"resize": RESIZE_RULE, "size": self.candidates.plain.size}
+        return preprocessing_for(self.candidates.plain.inputs[0])
 
 
 def mean_interval(tasks: Sequence[Mapping[str, Any]]) -> list[float]:

@@ -4,10 +4,11 @@ from urllib.error import URLError
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 
 from datamodules import DataError
 from datamodules.images import arrays
+from datamodules.images.input import Input
 
 X = np.random.default_rng(0).integers(256, size=(6, 8, 8, 3), dtype=np.uint8)
 GOOD = {
@@ -50,9 +51,10 @@ def test_forms_of_one_set(npz, load, changes):
 
 def test_grey_oblong_arrays_follow_the_resize_rule(npz, load):
     module = load(npz(x_train=X[:4, :6, :, :1], x_test=X[4:, :6, :, 0]), size=None)
-    expected = ImageOps.fit(Image.fromarray(X[4, :6, :, 0]), (4, 4), Image.Resampling.BILINEAR)
-    assert module.train.size == 6
-    assert np.array_equal(module.test_at(4).take(torch.tensor([0]))[0][0], [expected] * 3)
+    expected = Image.fromarray(X[4, :6, :, 0]).resize((5, 4), Image.Resampling.BILINEAR)
+    assert module.train.input == Input(6, 6)
+    x, _ = module.test.resized(Input(4, 5)).take(torch.tensor([0]))
+    assert np.array_equal(x[0], [expected] * 3)
 
 
 def test_only_a_standard_split_keeps_its_copies(npz, load, tmp_path):
@@ -119,7 +121,7 @@ def test_a_download_happens_once(load, folders, monkeypatch, name, data, size):
     assert all(path.suffix == ".lock" for path in folders["data_dir"].iterdir())
     monkeypatch.setattr(f"torchvision.datasets.{name}", download)
     module = load(name.lower(), size=None)
-    assert (len(module.train), len(module.test), module.train.size) == (4, 2, size)
+    assert (len(module.train), len(module.test), module.train.input.side) == (4, 2, size)
     monkeypatch.setattr(f"torchvision.datasets.{name}", offline)
     assert load(name.lower(), size=None).fingerprint == module.fingerprint
 

@@ -7,6 +7,7 @@ import torch
 
 from datamodules import DataError
 from datamodules.images import catalogue
+from datamodules.images.input import Input
 from datamodules.images.reader import read_image
 from datamodules.images.splits import labelled
 
@@ -106,7 +107,7 @@ def test_copies_of_training_images_are_not_tested(tmp_path, save, load):
     shutil.copy(tmp_path / "train/a/1.png", tmp_path / "train/b/mislabelled.png")
     module = load(tmp_path)
     assert "copy.png" not in [path.name for path in module.test.paths]
-    assert module.test_at(5).paths == module.test.paths
+    assert module.test.resized(Input(5, 5)).paths == module.test.paths
     assert noted(module, "1 test images", "also training")
     assert noted(module, "another class", "mislabelled.png")
 
@@ -126,8 +127,10 @@ def test_a_separate_test_set_classes_and_per_class(tmp_path, save, load):
 def test_test_images_are_read_as_prediction_reads_them(tmp_path, save, load):
     save(*files("a", "b", each=5))
     module = load(tmp_path, size=4)
-    x, y = module.test_at(7).take(torch.arange(2))
-    assert np.array_equal(x.permute(0, 2, 3, 1), [read_image(p, 7) for p in module.test.paths])
+    x, y = module.test.resized(Input(7, 7)).take(torch.arange(2))
+    assert np.array_equal(
+        x.permute(0, 2, 3, 1), [read_image(p, Input(7, 7)) for p in module.test.paths]
+    )
     assert torch.equal(y, module.test.labels)
 
 
@@ -153,9 +156,9 @@ def test_no_training_batch_is_one_image(tmp_path, save, load, batch_size, sizes)
 
 def test_labelled_prefers_the_test_split(tmp_path, save, folders):
     save(*files("train/a", "train/b", "test/b"))
-    images, classes, _ = labelled(tmp_path, size=6, **folders)
-    assert (images.labels.tolist(), classes, images.size) == ([0, 0], ["b"], 6)
-    images, classes, _ = labelled(tmp_path / "train", size=6, **folders)
+    images, classes, _ = labelled(tmp_path, input=Input(6, 6), **folders)
+    assert (images.labels.tolist(), classes, images.input.side) == ([0, 0], ["b"], 6)
+    images, classes, _ = labelled(tmp_path / "train", input=Input(6, 6), **folders)
     assert (images.labels.tolist(), classes) == ([0, 0, 1, 1], ["a", "b"])
 
 

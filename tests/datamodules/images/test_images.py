@@ -11,6 +11,7 @@ from datamodules.holdout import holdout_mask
 from datamodules.images import images as images_module
 from datamodules.images import reader
 from datamodules.images.images import Images
+from datamodules.images.input import Input
 from datamodules.images.splits import labelled
 
 CUDA = pytest.param(
@@ -24,7 +25,7 @@ def everything(images):
 
 @pytest.fixture
 def read(tmp_path, folders):
-    return lambda: labelled(tmp_path, size=8, **folders)[0]
+    return lambda: labelled(tmp_path, input=Input(8, 8), **folders)[0]
 
 
 @pytest.fixture(params=["in memory", "streamed"])
@@ -53,24 +54,26 @@ def test_take_follows_subsets(images, device):
 @pytest.mark.parametrize("device", ["cpu", CUDA])
 @pytest.mark.parametrize("size", [3, 5, 20])
 def test_resizing_agrees_with_the_reader(images, size, device):
-    expected = np.stack([reader.read_image(path, size) for path in images.paths]).astype(int)
+    expected = np.stack(
+        [reader.read_image(path, Input(size, size)) for path in images.paths]
+    ).astype(int)
     images = images.to(device)
-    assert np.abs(everything(images.resized(size)) - expected).max() <= 1
-    assert images.resized(size) is images.resized(size)
-    assert images.resized(8) is images
+    assert np.abs(everything(images.resized(Input(size, size))) - expected).max() == 0
+    assert images.resized(Input(size, size)) is images.resized(Input(size, size))
+    assert images.resized(Input(8, 8)) is images
 
 
 def test_remembered_sizes_stay_within_the_limit(monkeypatch):
     monkeypatch.setattr(images_module, "MEMORY_LIMIT", 3 * 30**2)
     images = Images.from_arrays(np.zeros((1, 8, 8), np.uint8), [0])
-    first = images.resized(20)
-    images.resized(25)
-    assert images.resized(20) is not first
-    assert images.resized(31).streamed
+    first = images.resized(Input(20, 20))
+    images.resized(Input(25, 25))
+    assert images.resized(Input(20, 20)) is not first
+    assert images.resized(Input(31, 31)).streamed
 
 
 def test_a_pickle_needs_no_files(images, tmp_path):
-    part = images.subset([8, 1]).resized(6)
+    part = images.subset([8, 1]).resized(Input(6, 6))
     pickled, expected = pickle.dumps(part), everything(part)
     shutil.rmtree(tmp_path)
     copy = pickle.loads(pickled)
@@ -102,26 +105,26 @@ def test_the_cache_is_used_until_a_file_or_the_cache_changes(save, read, folders
     save("a/1.png", "b/1.png")
     first = everything(read())
     with monkeypatch.context() as patch:
-        patch.setattr(reader, "_decode", None)
+        patch.setattr(reader, "_original", lambda file, input: 1 / 0)
         assert np.array_equal(everything(read()), first)
     save("a/1.png")
     changed = read()
     assert np.array_equal(everything(changed)[0], Image.open(changed.paths[0]))
     assert not np.array_equal(everything(changed), first)
     for pattern in ("*.rgb", "*.json"):
-        (entry,) = folders["cache_dir"].rglob(pattern)
-        entry.write_bytes(entry.read_bytes()[:20])
+        for entry in folders["cache_dir"].rglob(pattern):
+            entry.write_bytes(entry.read_bytes()[:20])
         assert np.array_equal(everything(read()), everything(changed))
 
 
 def test_only_new_and_changed_files_are_decoded(save, read, tmp_path, monkeypatch):
     save(*(f"{name}/{i}.png" for name in "ab" for i in range(1, 6)))
     monkeypatch.setattr(images_module, "MEMORY_LIMIT", 0)
-    streamed, decode, decoded = read(), reader._decode, []
+    streamed, decode, decoded = read(), reader._original, []
     first = everything(streamed)
     save("a/0.png", "b/3.png")
     (tmp_path / "a/2.png").unlink()
-    monkeypatch.setattr(reader, "_decode", lambda *given: decoded.append(1) or decode(*given))
+    monkeypatch.setattr(reader, "_original", lambda *a, **k: decoded.append(1) or decode(*a, **k))
     images = read()
     assert len(decoded) == 2
     assert np.array_equal(everything(images), [np.array(Image.open(p)) for p in images.paths])
@@ -133,7 +136,7 @@ def test_splits_in_one_folder_stay_cached_together(save, load, tmp_path, monkeyp
     save("é a/test/0.png", "é b/test/0.png")
     (tmp_path / "é a/test/empty.png").touch()
     first = load(tmp_path).fingerprint
-    monkeypatch.setattr(reader, "_decode", None)
+    monkeypatch.setattr(reader, "_original", lambda file, input: 1 / 0)
     assert load(tmp_path).fingerprint == first
 
 
@@ -142,15 +145,16 @@ def test_the_cache_does_not_grow_with_every_change(save, read, folders):
         save("a/1.png", "b/1.png")
         images = read()
         assert np.array_equal(everything(images), [np.array(Image.open(p)) for p in images.paths])
-    (rows,) = folders["cache_dir"].rglob("*.rgb")
-    assert rows.stat().st_size <= 4 * everything(images).size
+    sizes = [rows.stat().st_size for rows in folders["cache_dir"].rglob("*.rgb")]
+    assert max(sizes) <= 4 * everything(images).size
 
 
 def test_unused_cache_entries_expire(save, read, folders):
     save("a/1.png")
     read()
-    (old,) = folders["cache_dir"].rglob("*.rgb")
-    os.utime(old, (0, 0))
+    old = list(folders["cache_dir"].rglob("*.rgb"))
+    for file in old:
+        os.utime(file, (0, 0))
     save("b/1.png")
     assert len(read()) == 2
-    assert not old.exists()
+    assert old and not any(file.exists() for file in old)

@@ -6,12 +6,16 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
 from datamodules import DataError
 from datamodules.images.finding import find_images
-from datamodules.images.reader import read_image, read_images
+from datamodules.images.input import Input
+from datamodules.images.reader import read_image, read_images, survey
+
+pillow_heif.register_heif_opener()
 
 COLOUR = (200, 90, 40)
 
@@ -23,7 +27,7 @@ def scene(width=60, height=40):
 
 def by_the_rule(image, size):
     upright = ImageOps.exif_transpose(image).convert("RGB")
-    return np.asarray(ImageOps.fit(upright, (size, size), Image.Resampling.BILINEAR))
+    return np.asarray(upright.resize((size, size), Image.Resampling.BILINEAR))
 
 
 def gap(a, b):
@@ -40,7 +44,7 @@ def oriented(orientation):
 def through(tmp_path):
     def through(image, name, size=16, **options):
         image.save(tmp_path / name, **options)
-        return read_image(tmp_path / name, size)
+        return read_image(tmp_path / name, Input(size, size))
 
     return through
 
@@ -52,11 +56,12 @@ def test_a_photo_equals_the_documented_recipe(through, tmp_path, orientation):
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff", "avif", "heic"])
-def test_a_sideways_photo_is_turned_exactly_once(through, suffix):
+def test_a_sideways_photo_is_turned_exactly_once(through, tmp_path, suffix):
     sideways = scene(96, 64).transpose(Image.Transpose.ROTATE_90)
     options = {} if suffix == "tiff" else {"quality": 95}
     pixels = through(sideways, f"a.{suffix}", exif=oriented(6).tobytes(), **options)
     assert gap(pixels, by_the_rule(scene(96, 64), 16)) < 16
+    assert survey([tmp_path / f"a.{suffix}"])[0] == pytest.approx(1.5)
 
 
 def test_a_large_jpeg_decoded_small_stays_close_to_the_recipe(through, tmp_path):
@@ -73,6 +78,55 @@ def test_deep_grey_is_scaled(through, name, dtype, white):
     ramp = np.arange(256).reshape(16, 16)
     pixels = through(Image.fromarray((ramp * white / 255).astype(dtype)), name)
     assert np.array_equal(pixels, np.dstack([ramp] * 3))
+
+
+def png_of_16_bit_colour(values):
+    def chunk(content):
+        return (
+            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+        )
+
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+    header = b"IHDR" + struct.pack(">IIBBBBB", *values.shape[1::-1], 16, 2, 0, 0, 0)
+    chunks = header, b"IDAT" + zlib.compress(rows), b"IEND"
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks))
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 16])
+@pytest.mark.parametrize("kind", ["grey.png", "colour.png", "32.tif"])
+def test_deep_images_share_one_scale_and_equal_their_8_bit_twins(tmp_path, kind, bits):
+    bright = np.asarray(scene(16, 16).convert("RGB" if "colour" in kind else "L"))
+    twins, paths = [bright, bright // 8], [tmp_path / f"{n}{kind}" for n in range(2)]
+    for twin, path in zip(twins, paths, strict=True):
+        values = twin.astype(np.uint16) << (bits - 8)
+        if "colour" in kind:
+            path.write_bytes(png_of_16_bit_colour(values))
+        else:
+            Image.fromarray(values.astype("i4") if "32" in kind else values).save(path)
+    _, white = survey(paths)
+    assert white == 2**bits - 1
+    for twin, path in zip(twins, paths, strict=True):
+        assert gap(read_image(path, Input(16, 16, white=white)), np.atleast_3d(twin)) <= 1
+
+
+def test_an_image_far_brighter_than_the_scale_is_refused(tmp_path):
+    Image.fromarray(np.full((4, 4), 40_000, np.uint16)).save(tmp_path / "a.png")
+    with pytest.raises(DataError, match="outside 0 to 1023"):
+        read_image(tmp_path / "a.png", Input(4, 4, white=1023))
+
+
+def test_a_tiff_in_which_zero_is_white(through):
+    ramp = np.arange(256).reshape(16, 16)
+    negative = Image.fromarray((65535 - ramp * 257).astype("<u2"))
+    assert np.array_equal(through(negative, "a.tif", tiffinfo={262: 0})[..., 0], ramp)
+
+
+def test_a_heic_in_bt_2020_is_converted(through):
+    """BT.2087 gives sRGB's pure red as 0.6274, 0.0691 and 0.0164 of BT.2020's primaries."""
+    red = np.rint(255 * (1.055 * np.array([0.6274, 0.0691, 0.0164]) ** (1 / 2.4) - 0.055))
+    image = Image.new("RGB", (64, 64), tuple(red.astype(int)))
+    options = {"color_primaries": 9, "transfer_characteristics": 13, "matrix_coefficients": 0}
+    assert gap(through(image, "a.heic", quality=-1, chroma=444, **options), (255, 0, 0)) <= 8
 
 
 def test_grey_of_unknown_range_is_refused(through):
@@ -124,7 +178,7 @@ def test_the_first_frame_is_read(through, suffix):
     assert gap(through(first, f"a.{suffix}", save_all=True, append_images=[second]), COLOUR) <= 3
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.filterwarnings("error")
 def test_each_unreadable_file_gets_its_reason_in_order(tmp_path):
     def png(width, height):
         header = b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0)
@@ -146,7 +200,9 @@ def test_each_unreadable_file_gets_its_reason_in_order(tmp_path):
     for name, (content, _) in files.items():
         (tmp_path / name).write_bytes(content)
     os.mkfifo(tmp_path / "pipe.jpg")
-    results = list(read_images([tmp_path / n for n in [*files, "pipe.jpg", "good.jpg"] * 2], 8))
+    results = list(
+        read_images([tmp_path / n for n in [*files, "pipe.jpg", "good.jpg"] * 2], Input(8, 8))
+    )
     for (_, reason), result in zip(files.values(), results, strict=False):
         assert reason in result
     assert results[8] == results[18] == "no such file"
@@ -169,11 +225,16 @@ def test_finding_images(tmp_path, save):
             find_images([missing])
 
 
-def test_the_reader_imports_nothing_heavy(tmp_path, save):
+def test_the_reader_imports_nothing_heavy_and_changes_no_setting(tmp_path, save):
     save("a.png")
-    code = (
-        "import sys; from datamodules.reader import read_image; read_image(sys.argv[1], 8);"
-        "assert not {'torch', 'lightning'} & set(sys.modules)"
-    )
+    code = """
+import sys, warnings, numpy
+from PIL import Image
+before = Image.MAX_IMAGE_PIXELS, list(warnings.filters)
+from datamodules.images.reader import Input, read_image
+read_image(sys.argv[1], Input(8, 8))
+assert not {'torch', 'lightning'} & set(sys.modules)
+assert (Image.MAX_IMAGE_PIXELS, warnings.filters) == before and 'HEIF' not in Image.OPEN
+"""
     command = [sys.executable, "-c", code, tmp_path / "a.png"]
     subprocess.run(command, check=True, cwd=Path(__file__).parents[3])

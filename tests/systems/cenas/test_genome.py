@@ -18,6 +18,7 @@ from cenas_pl.systems.cenas.sources.tracing import trace
 from cenas_pl.systems.cenas.surgery.anatomy import Anatomy
 from cenas_pl.systems.cenas.surgery.costs import Costs
 from cenas_pl.systems.cenas.surgery.express import Reference, Source, express
+from datamodules.images.input import Input
 from evolution.genomes.expansion import Added, Filter, Filters
 from evolution.genomes.expansion_operators import ShapeOperators
 from evolution.genomes.paper_operators import PaperOperators
@@ -65,8 +66,8 @@ class Mobile(nn.Module):
 
 
 NETWORKS = {
-    "cifarnet": lambda: GraphNetwork(cifarnet(CLASSES, SIZE)),
-    "convnet": lambda: GraphNetwork(convnet((8, 16, 16), CLASSES, SIZE)),
+    "cifarnet": lambda: GraphNetwork(cifarnet(CLASSES, Input(SIZE, SIZE))),
+    "convnet": lambda: GraphNetwork(convnet((8, 16, 16), CLASSES, Input(SIZE, SIZE))),
     "residual": lambda: trace(Residual(), "residual", SIZE, (0.5,) * 3, (0.25,) * 3),
     "mobile": lambda: trace(Mobile(), "mobile", SIZE, (0.5,) * 3, (0.25,) * 3),
 }

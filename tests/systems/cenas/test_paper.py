@@ -16,6 +16,7 @@ from cenas_pl.pipeline.lifetime import started
 from cenas_pl.pipeline.stages import open_system, run_pipeline
 from cenas_pl.systems.cenas.paper import evolved
 from cenas_pl.systems.cenas.sources.loading import untrained
+from datamodules.images.input import Input
 from evolution.engine import search
 from evolution.genomes.expansion import Added, Filters
 from evolution.space import Candidate, Evaluation
@@ -59,7 +60,7 @@ def test_only_a_search_for_a_front_minds_cost():
 
 
 def test_cifarnet_is_the_papers_and_starts_as_in_keras():
-    network = untrained("cifarnet", list("0123456789"), 32, seed=0).network
+    network = untrained("cifarnet", list("0123456789"), Input(32, 32), seed=0).network
     assert network.cost()["params"] == 579_402
     layers = [*(unit.conv for unit in network.units.values() if unit.conv), network.head]
     for layer, fans in zip(layers, [25 * 35, 25 * 96, 4096 + 128, 128 + 10], strict=True):

@@ -21,6 +21,7 @@ from cenas_pl.systems.cenas.surgery.budget import Fitter
 from cenas_pl.systems.cenas.surgery.express import Reference, Source, express
 from cenas_pl.systems.cenas.surgery.norms import rebase_norms
 from cenas_pl.systems.cenas.surgery.ordering import sort_filters
+from datamodules.images.input import Input
 from evolution.genomes.expansion import Filters
 from evolution.genomes.expansion_operators import ShapeOperators
 from tests.systems.cenas.test_genome import IMAGES, NETWORKS, source_of
@@ -104,7 +105,7 @@ def test_rebased_norms_compute_the_same_in_training_as_the_source_did_in_use(nam
     torch.testing.assert_close(network.train()(images), expected, atol=0.02, rtol=0.02)
 
 
-ANATOMY = Anatomy("net", convnet((32, 56, 88), 10, 32), [16, 24, 32])
+ANATOMY = Anatomy("net", convnet((32, 56, 88), 10, Input(32, 32)), [16, 24, 32])
 
 
 @pytest.mark.parametrize("limits", [{"params": 6e4}, {"macs": 1e6}, {"params": 2e4, "macs": 2e6}])

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor, nn
 
+from datamodules.images.input import Input
 from evolution.genomes.expansion import Genome
 from evolution.space import Candidate, Evaluation, Metrics
 
@@ -55,7 +56,7 @@ class EvolvedSpace(PaperSpace):
             formula = logits_of(self.sources[genome.source].anatomy, genome)
             return lambda batch: calculator.value(formula, batch).flatten(1)
         network = self.network(genome)
-        return lambda batch: network(self.pixels(genome.size, batch))
+        return lambda batch: network(self.pixels(network.input, batch))
 
     @cached_property
     def batches(self) -> Sequence[Tensor]:
@@ -63,14 +64,14 @@ class EvolvedSpace(PaperSpace):
         seed, size = self.seeds()[0], batch_size(self.images, self.device)
         size *= GPU_BATCH_FACTOR if self.device.type == "cuda" else 1
         network, margins = self.network(seed), []
-        for x, y in self.images.resized(seed.size).batches(size):
+        for x, y in self.images.resized(network.input).batches(size):
             logits = network(x)
             rivals = logits.scatter(1, y[:, None], -torch.inf)
             margins.append(logits.gather(1, y[:, None])[:, 0] - rivals.amax(1))
         return torch.cat(margins).argsort(stable=True).cpu().split(size)
 
-    def pixels(self, size: int, batch: int) -> Tensor:
-        return self.images.resized(size).take(self.batches[batch])[0]
+    def pixels(self, input: Input, batch: int) -> Tensor:
+        return self.images.resized(input).take(self.batches[batch])[0]
 
     @cached_property
     def calculators(self) -> dict[str, Calculator]:
@@ -80,7 +81,7 @@ class EvolvedSpace(PaperSpace):
         return {
             name: Calculator(
                 source.network,
-                partial(self.pixels, self.skeletons[name].sizes[-1]),
+                partial(self.pixels, source.anatomy.input(self.skeletons[name].sizes[-1])),
                 memory // len(self.sources),
             )
             for name, source in self.on_device.items()

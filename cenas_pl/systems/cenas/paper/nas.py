@@ -66,12 +66,12 @@ class NasSpace(PaperSpace):
         recipe = replace(self.config.finetune, epochs=epochs, min_steps=0)
         torch.manual_seed(candidate.seed)
         network = self._child_of(genome, candidate.inherited if self.transfers else ())
-        images = Augmented(self.images.resized(genome.size), recipe)
+        images = Augmented(self.images.resized(self.input(genome)), recipe)
         return Job(network, images, recipe, candidate.seed)
 
     def _scored(self, genome: Genome, network: nn.Module) -> Evaluation:
         assert isinstance(network, GraphNetwork)
-        images = self.images.resized(genome.size)
+        images = self.images.resized(self.input(genome))
         fitness = accuracies(*infer(network, images, self.config.trainer))[1]
         weights = None if math.isnan(fitness) else to_bytes(pieces(_by_structure(network, genome)))
         return Evaluation(self.fitter.with_costs(genome, {"fitness": fitness}), weights)

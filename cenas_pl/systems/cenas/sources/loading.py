@@ -8,6 +8,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from datamodules.images.input import Input
+
 from ....errors import UserError
 from ....models.graph import INPUT, Graph, GraphNetwork
 from ....models.saved import load, save_model
@@ -53,7 +55,7 @@ def _renamed(network: GraphNetwork) -> GraphNetwork:
         replace(layer, name=names[layer.name], inputs=tuple(names[n] for n in layer.inputs))
         for layer in graph.layers
     )
-    copy = GraphNetwork(Graph(layers, graph.classes, graph.size, graph.mean, graph.std)).eval()
+    copy = GraphNetwork(Graph(layers, graph.classes, graph.input, graph.mean, graph.std)).eval()
     copy.head = network.head
     for ours, theirs in zip(copy.units.values(), network.units.values(), strict=True):
         ours.load_state_dict(theirs.state_dict())
@@ -102,10 +104,10 @@ def fingerprint(network: GraphNetwork) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def untrained(name: str, classes: Sequence[str], size: int, seed: int) -> Origin:
-    graph = BUILT_IN[name](len(classes), size)
-    if min(graph.sides().values()) < 1:
-        raise UserError(f"{size} px is too small for {name}; raise target.size")
+def untrained(name: str, classes: Sequence[str], input: Input, seed: int) -> Origin:
+    graph = BUILT_IN[name](len(classes), input)
+    if min(graph.areas().values()) < 1:
+        raise UserError(f"{input} is too small for {name}; raise target.size")
     torch.manual_seed(seed)
     network = GraphNetwork(graph)
     return Origin(name, keras_initialised(network) if name == "cifarnet" else network, classes)

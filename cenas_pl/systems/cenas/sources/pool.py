@@ -10,6 +10,7 @@ from torch import Tensor
 
 from datamodules.classification import ImageDataModule
 from datamodules.images.images import Images
+from datamodules.images.input import Input
 
 from ....config import Config
 from ....files import MAX_MODEL_BYTES, digest, reading, write_atomically
@@ -37,17 +38,17 @@ def source_names(config: Config) -> list[str]:
 class Stock:
     """`data` is what the built-in sources learn from, at the size that they will have."""
 
-    def __init__(self, config: Config, data: ImageDataModule | None, size: int) -> None:
+    def __init__(self, config: Config, data: ImageDataModule | None, frame: Input) -> None:
         self.config, self.data = config, data
         self.origins = {
-            name: untrained(name, data.classes, size, config.seed)
+            name: untrained(name, data.classes, frame, config.seed)
             if data and name in BUILT_IN
             else open_trained(name)
             for name in source_names(config)
         }
-        sizes = sorted(set(config.expansion.sizes)) or [size]
+        sizes = sorted(set(config.expansion.sizes)) or [frame.side]
         self.anatomies = {
-            name: Anatomy(name, origin.network.architecture, sizes)
+            name: Anatomy(name, origin.network.architecture, sizes, frame)
             for name, origin in self.origins.items()
         }
         trained = [origin for name, origin in self.origins.items() if name not in BUILT_IN]
@@ -77,8 +78,8 @@ class Stock:
     def introduce(self, name: str, probe: Images, classes: int, sort: bool) -> Source:
         """Map the target's classes onto the source's, and if asked sort its filters for them."""
         network, anatomy = self.origins[name].network, self.anatomies[name]
-        sizes, trainer = anatomy.skeleton.sizes, self.config.trainer
-        features, labels = infer(network, probe.resized(sizes[-1]), trainer, network.embed)
+        inputs, trainer = [*map(anatomy.input, anatomy.skeleton.sizes)], self.config.trainer
+        features, labels = infer(network, probe.resized(inputs[-1]), trainer, network.embed)
         with torch.no_grad():
             mapping = class_mapping(network.head(features), labels, classes)
         losses: list[Tensor] = []
@@ -86,7 +87,7 @@ class Stock:
             device = device_of(trainer)
             means = torch.stack([features[labels == label].mean(0) for label in labels.unique()])
             few = probe.subset(range(min(len(probe), ORDERING_IMAGES)))
-            images, _ = few.resized(sizes[len(sizes) // 2]).take(torch.arange(len(few)))
+            images, _ = few.resized(inputs[len(inputs) // 2]).take(torch.arange(len(few)))
             losses = sort_filters(network.to(device), anatomy, images.to(device), means.to(device))
         return Source(network.cpu(), anatomy, mapping, losses)
 

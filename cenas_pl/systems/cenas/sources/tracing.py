@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from datamodules.images.input import Input
+
 from ....errors import UserError
 from ....models.graph import ACTIVATIONS, INPUT, Graph, GraphNetwork, Layer, Op
 
@@ -39,10 +41,11 @@ def trace(module: nn.Module, title: str, size: int, mean: Colour, std: Colour) -
         raise UserError(f"{title} cannot be a source: at layer {recorder.place}, {cause}") from None
 
     head_weights = recorder.weights[head.name]
-    if head.kernel > 1:  # a head over a whole map becomes a dense layer and an identity
+    if head.window != (1, 1):  # a head over a whole map becomes a dense layer and an identity
         layers.append(head)
         head_weights = {"conv.weight": torch.eye(head.width)}
-    network = GraphNetwork(Graph(tuple(layers), head.width, size, mean, std)).eval()
+    graph = Graph(tuple(layers), head.width, Input(size, size), tuple(mean), tuple(std))
+    network = GraphNetwork(graph).eval()
     for layer in layers:
         network.units[layer.name].load_state_dict(recorder.weights[layer.name])
     bias = head_weights.get("conv.bias", torch.zeros(head.width))
@@ -115,7 +118,7 @@ class _Recorder(TorchFunctionMode):
         names = tuple(map(self.name_of, inputs))
         self.layers[name] = layer = Layer(name, op, names, self.result.shape[1], **fields)
         is_map = "kernel" in fields and self.result.ndim == 4
-        if is_map and layer.side(inputs[0].shape[2]) != self.result.shape[2]:
+        if is_map and layer.output_shape(inputs[0].shape[2:]) != self.result.shape[2:]:
             raise _Unsupported("a window that rounds up, dilates or pads unevenly is not supported")
         self.weights[name] = {k: v for k, v in (weights or {}).items() if v is not None}
         self.shapes[name] = self.result.shape

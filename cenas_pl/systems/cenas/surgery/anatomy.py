@@ -5,18 +5,24 @@ from dataclasses import replace
 
 from scipy.cluster.hierarchy import DisjointSet
 
+from datamodules.images.input import Input
 from evolution.genomes.expansion import Genome, Skeleton
 
 from ....models.graph import INPUT, Graph, Layer
 
 SHALLOWEST_END = 0.5
 FIXED = -1
-"""The group of the image's three colours."""
+"""The group of the image's colours."""
 
 
 class Anatomy:
-    def __init__(self, name: str, graph: Graph, sizes: Sequence[int]) -> None:
+    """`frame` is the input of the target's images, whose shape the genomes' inputs take."""
+
+    def __init__(
+        self, name: str, graph: Graph, sizes: Sequence[int], frame: Input | None = None
+    ) -> None:
         self.graph, layers = graph, graph.layers
+        self.frame = replace(frame or graph.input, colours=graph.input.colours)
         self.layers = {layer.name: layer for layer in layers}
         self.group_of = _groups(graph)
         self.ancestors: dict[str, set[str]] = {INPUT: set()}
@@ -29,20 +35,25 @@ class Anatomy:
         self.plain = {g for g in range(count) if all(map(_only_pools, members[g][1:]))}
         """Groups that one convolution writes alone, so that any tensor can take their place."""
 
-        sides, place = graph.sides(), {layer.name: at for at, layer in enumerate(layers)}
-        dense = frozenset(g for g in range(count) if sides[members[g][0].name] == 1)
+        areas, place = graph.areas(), {layer.name: at for at, layer in enumerate(layers)}
+        dense = frozenset(g for g in range(count) if areas[members[g][0].name] == 1)
         self.bypass = {
             at: stand_in
             for at, layer in enumerate(layers)
-            if (stand_in := self._stand_in(layer, sides)) not in (None, INPUT)
+            if (stand_in := self._stand_in(layer, areas)) not in (None, INPUT)
         }
         trunk = [at for at in range(len(layers)) if self._is_trunk(at)]
-        # A dense layer over a whole map ties the network to the size that it was made for.
-        tied = any(x.op == "conv" and x.kernel > 1 and self._covers(x, sides) for x in layers)
-        usable = [s for s in sizes if _runs(replace(graph, size=s))]
+        # A dense layer over a whole map ties the network to the input that it was made for.
+        shapes = graph.shapes()
+        self.tied = any(
+            x.op == "conv" and not x.padding and x.window == shapes[x.inputs[0]] != (1, 1)
+            for x in layers
+        )
+        usable = [s for s in sizes if _runs(replace(graph, input=self.frame.scaled(s)))]
+        self.tied |= not usable
         self.skeleton = Skeleton(
             name=name,
-            sizes=(graph.size,) if tied or not usable else tuple(usable),
+            sizes=(graph.input.side,) if self.tied else tuple(usable),
             widths=tuple(group[0].width for group in members),
             places=tuple(place[group[0].name] for group in members),
             dense=dense,
@@ -50,13 +61,13 @@ class Anatomy:
             sites={
                 at: self.group_of[layers[at].name]
                 for at in trunk
-                if sides[layers[at].name] > 1 and self.group_of[layers[at].name] != FIXED
+                if areas[layers[at].name] > 1 and self.group_of[layers[at].name] != FIXED
             },
             ends=(
                 *(
                     at
                     for at, layer in enumerate(layers[:-1])
-                    if at >= SHALLOWEST_END * len(layers) and sides[layer.name] > 1
+                    if at >= SHALLOWEST_END * len(layers) and areas[layer.name] > 1
                     if layer.activation and (layer.op == "depthwise" or at in trunk)
                 ),
                 len(layers) - 1,
@@ -64,16 +75,18 @@ class Anatomy:
             classes=graph.classes,
         )
 
-    @staticmethod
-    def _covers(layer: Layer, sides: dict[str, int]) -> bool:
-        return not layer.padding and layer.kernel == sides[layer.inputs[0]]
+    def input(self, size: int) -> Input:
+        """The input of a genome of this size."""
+        if self.tied:
+            return replace(self.frame, height=self.graph.input.height, width=self.graph.input.width)
+        return self.frame.scaled(size)
 
     def _is_trunk(self, at: int) -> bool:
         """Whether everything later depends on the earlier layers through this one alone."""
         earlier = {INPUT, *(layer.name for layer in self.graph.layers[:at])}
         return all(earlier.isdisjoint(layer.inputs) for layer in self.graph.layers[at + 1 :])
 
-    def _stand_in(self, layer: Layer, sides: dict[str, int]) -> str | None:
+    def _stand_in(self, layer: Layer, areas: dict[str, int]) -> str | None:
         """What the readers of a layer get if it is removed."""
         first, last = layer.inputs[0], layer.inputs[-1]
         if layer.op in ("add", "mul") and not layer.norm:
@@ -81,7 +94,7 @@ class Anatomy:
                 return first
             return last if last in self.ancestors[first] and layer.op == "add" else None
         plain = layer.op == "conv" and self.group_of[layer.name] in self.plain
-        return first if plain and sides[layer.name] == sides[first] > 1 else None
+        return first if plain and areas[layer.name] == areas[first] > 1 else None
 
     def passes_identity(self, name: str, removed: Sequence[int] = ()) -> bool:
         """Whether a ReLU layer after this one can be an identity, at any width."""
@@ -95,11 +108,11 @@ class Anatomy:
         """The share of the source's convolutions over maps that the genome keeps."""
 
         def count(graph: Graph) -> int:
-            sides = graph.sides()
-            return sum(x.weighted and sides[x.inputs[0]] > 1 for x in graph.layers)
+            areas = graph.areas()
+            return sum(x.weighted and areas[x.inputs[0]] > 1 for x in graph.layers)
 
-        kept = replace(genome, size=self.graph.size, added=())
-        return count(self.plan(kept, 1)[0]) / count(self.graph)
+        kept, _ = self.plan(replace(genome, added=()), 1)
+        return count(replace(kept, input=self.graph.input)) / count(self.graph)
 
     def gates_removed(self, genome: Genome) -> float:
         """The share of the source's channel gates that the genome leaves out."""
@@ -112,7 +125,7 @@ class Anatomy:
 
     def plan(self, genome: Genome, classes: int) -> tuple[Graph, dict[str, int]]:
         """The genome's graph, and for each layer which of `genome.parts` sets its width."""
-        widths = [part.width for part in genome.parts] + [3]
+        widths = [part.width for part in genome.parts] + [self.frame.colours]
         layers: list[Layer] = []
         part_of, output_of = {INPUT: FIXED}, {INPUT: INPUT}
 
@@ -148,15 +161,15 @@ class Anatomy:
             if layer.name in needed:
                 needed.update(layer.inputs)
         live = tuple(layer for layer in layers if layer.name in needed)
-        graph = replace(self.graph, layers=live, classes=classes, size=genome.size)
+        graph = replace(self.graph, layers=live, classes=classes, input=self.input(genome.size))
         return graph, {name: part for name, part in part_of.items() if name in needed}
 
 
 def _runs(graph: Graph) -> bool:
     """Whether no map vanishes at this input size, and those that are added up are of one size."""
-    sides = graph.sides()
+    shapes = graph.shapes()
     sums = (layer.inputs for layer in graph.layers if layer.op == "add")
-    return min(sides.values()) > 0 and all(sides[a] == sides[b] for a, b in sums)
+    return min(map(min, shapes.values())) > 0 and all(shapes[a] == shapes[b] for a, b in sums)
 
 
 def _only_pools(layer: Layer) -> bool:

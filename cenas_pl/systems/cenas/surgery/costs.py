@@ -18,14 +18,16 @@ SCALES = np.geomspace(1 / 64, 8, 145)
 
 @dataclass(frozen=True)
 class _Form:
-    """Costs are quadratic in the widths of a genome's parts, followed by 3 (colours) and 1."""
+    """Costs are quadratic in the widths of a genome's parts, followed by 1 and the colours."""
 
     forms: np.ndarray
     live: np.ndarray
+    colours: int
 
     def __call__(self, widths: np.ndarray) -> np.ndarray:
         """[..., parts] to [..., costs]."""
-        full = np.concatenate([widths, np.broadcast_to([1.0, 3.0], (*widths.shape[:-1], 2))], -1)
+        fixed = np.broadcast_to([1.0, self.colours], (*widths.shape[:-1], 2))
+        full = np.concatenate([widths, fixed], -1)
         return np.stack([(full @ form * full).sum(-1) for form in self.forms], -1)
 
 
@@ -36,10 +38,10 @@ def _form(anatomy: Anatomy, shape: Genome, classes: int) -> _Form:
     index: dict[str | None, int] = {None: -2}
     index.update(part_of.items())
     forms = np.zeros((len(COSTS), count + 2, count + 2), dtype=np.float64)
-    for params, macs, first, second in graph.charges():
+    for params, macs, first, second in graph.cost_terms():
         forms[0, index[first], index[second]] += params
         forms[1, index[first], index[second]] += macs
-    return _Form(forms, np.isin(np.arange(count), list(part_of.values())))
+    return _Form(forms, np.isin(np.arange(count), list(part_of.values())), graph.input.colours)
 
 
 _NONE = Filters(0)

@@ -93,7 +93,7 @@ def express(source: Source, genome: Genome, reference: Reference | None = None) 
     graph, part_of = anatomy.plan(genome, len(source.mapping))
     with device:
         network = GraphNetwork(graph).eval()
-    channels = {INPUT: _Channels(FIXED, (0, 1, 2))}
+    channels = {INPUT: _Channels(FIXED, tuple(range(graph.input.colours)))}
     outputs = {} if reference is None else {INPUT: network.normalise(reference.images)}
 
     def reread(weight: Tensor, ours: str, theirs: str) -> tuple[Tensor, Tensor]:

@@ -65,7 +65,7 @@ def solve_head(
     leverage = weights * ((x * solved.T).sum(1, keepdim=True) + 1 / count)
     held_out = targets - (targets - base - x @ coefficients) / (1 - leverage).clamp_min(1e-4)
 
-    scales = torch.logspace(0, 2, 21, device=features.device)
+    scales = torch.logspace(0, 2, 21).to(features.device)  # MPS has no logspace.
     losses = torch.stack([F.cross_entropy(s * held_out, labels, reduction="none") for s in scales])
     scale = scales[(losses @ weights).argmin()]
     weight = scale * (basis @ coefficients).T

@@ -24,7 +24,7 @@ def sort_filters(
     readings = defaultdict(list)
     for name, reading in _readings(network, images, head).items():
         readings[anatomy.group_of[name]].append(reading)
-    orders, losses = {FIXED: torch.arange(3, device=images.device)}, []
+    orders, losses = {FIXED: torch.arange(network.input.colours, device=images.device)}, []
     for group in range(len(anatomy.skeleton.widths)):
         covariances, weights = map(torch.stack, zip(*readings[group], strict=True))
         orders[group], loss = _greedy_order(covariances, weights)

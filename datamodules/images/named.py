@@ -1,17 +1,13 @@
-"""Data sets that go by name: four that torchvision downloads and two that need no download."""
+"""Data sets that go by name: four that are downloaded and two that need no download."""
 
-import tempfile
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 from PIL import Image, ImageDraw, ImageFont
 
-from .. import DataError
-from ..disk import written_whole
-from .arrays import from_arrays, read_npz
+from .arrays import read_npz
 from .catalogue import Catalogue, Split
-from .resizing import fit
+from .downloads import download
 
 DOWNLOADED = ("cifar10", "stl10", "mnist", "usps")
 NAMES = (*DOWNLOADED, "digits", "fonts")
@@ -29,44 +25,10 @@ def read_named(name: str, data_dir: Path) -> Catalogue:
         return _digits() if name == "digits" else _fonts()
     path = data_dir / f"{name}.npz"
     if not path.exists():
-        _download(name, path)
+        download(name, path)
     catalogue = read_npz(path)
     catalogue.standard = True
     return catalogue
-
-
-def _download(name: str, path: Path) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
-            if path.exists():
-                return
-            with tempfile.TemporaryDirectory(dir=path.parent) as root:
-                arrays = _from_torchvision(name, root)
-            from_arrays(arrays)
-            with written_whole(path) as file:
-                np.savez(file, allow_pickle=False, **arrays)
-    except Exception as error:  # The network, the archive and the disk can each fail.
-        cause = " ".join(str(error).split())[:200]
-        raise DataError(
-            f"Could not download {name} ({cause}). Check the connection, or put the set at {path}."
-        ) from error
-
-
-def _from_torchvision(name: str, root: str) -> dict[str, np.ndarray]:
-    from torchvision import datasets
-
-    arrays: dict[str, np.ndarray] = {}
-    for split in ("train", "test"):
-        if name == "stl10":
-            data = datasets.STL10(root, split=split, download=True)
-            images = data.data.transpose(0, 2, 3, 1)
-            x, y = np.array([fit(Image.fromarray(image), 32) for image in images]), data.labels
-        else:
-            data = getattr(datasets, name.upper())(root, train=split == "train", download=True)
-            x, y = data.data, data.targets
-        arrays |= {f"x_{split}": np.asarray(x), f"y_{split}": np.asarray(y).astype(np.int64)}
-    return arrays | {"classes": np.array(_DIGITS if name in ("mnist", "usps") else data.classes)}
 
 
 def _digits() -> Catalogue:

@@ -1,6 +1,3 @@
-from types import SimpleNamespace
-from urllib.error import URLError
-
 import numpy as np
 import pytest
 import torch
@@ -95,35 +92,6 @@ def test_nothing_is_unpickled(npz, load, tmp_path):
     with pytest.raises(DataError, match="plain arrays"):
         load(npz(classes=np.array([Payload()])))
     assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.parametrize(
-    ("name", "data", "size"),
-    [
-        ("CIFAR10", X, 8),
-        ("MNIST", torch.from_numpy(X[..., 0]), 8),
-        ("USPS", X[..., 0], 8),
-        ("STL10", X.transpose(0, 3, 1, 2), 32),
-    ],
-)
-def test_a_download_happens_once(load, folders, monkeypatch, name, data, size):
-    def download(root, download, train=False, split=None):
-        part = slice(4) if train or split == "train" else slice(4, 6)
-        labels = ([0, 1] * 3)[part]
-        return SimpleNamespace(data=data[part], targets=labels, labels=labels, classes=["a", "b"])
-
-    def offline(*arguments, **options):
-        raise URLError("no route\nto host")
-
-    monkeypatch.setattr(f"torchvision.datasets.{name}", offline)
-    with pytest.raises(DataError, match=r"Could not download .*no route to host.*\.npz"):
-        load(name.lower())
-    assert all(path.suffix == ".lock" for path in folders["data_dir"].iterdir())
-    monkeypatch.setattr(f"torchvision.datasets.{name}", download)
-    module = load(name.lower(), size=None)
-    assert (len(module.train), len(module.test), module.train.input.side) == (4, 2, size)
-    monkeypatch.setattr(f"torchvision.datasets.{name}", offline)
-    assert load(name.lower(), size=None).fingerprint == module.fingerprint
 
 
 def test_fonts_resemble_handwritten_digits(load):

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image
 
+from .catalogue import numbers_padded
 from .thumbnails import aligned_distances, layouts
 
 _ROBOFLOW_COPY = re.compile(r"(.+)\.rf\.[0-9a-zA-Z]{16,}")
@@ -45,7 +46,7 @@ def burst_links(
         yield _confirmed_groups(thumbnails, _small_groups(parts, classes), labels)
 
     numbers = [int(match[1]) if (match := _LAST_NUMBER.search(stem)) else -1 for stem in stems]
-    for order in (numbers, [re.sub(r"\d+", lambda n: n[0].zfill(20), stem) for stem in stems]):
+    for order in (numbers, list(map(numbers_padded, stems))):
         rank = np.argsort(np.argsort(order, kind="stable"))
         runs = [each[np.argsort(rank[each])] for each in members_by_key(folders)]
         yield _confirmed_neighbours(thumbnails, runs)

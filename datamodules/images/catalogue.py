@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,11 +15,23 @@ from .. import DataError, Skipped
 MAX_CLASSES = 10_000
 MAX_NAME_LENGTH = 255
 
-_SPLIT_NAME = re.compile(
-    r"(?:[^\W_]+[-_ ])?(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ation)?)?|dev)"
-    r"|(?P<test>test(?:ing)?))(?:[-_ ]?(?:set|data|images))?",
+IMAGE_FOLDER = re.compile(r"(jpeg)?images?|imgs?|data", re.IGNORECASE)
+ANNOTATION_FOLDER = re.compile(
+    r"(mask|label|annotation|trimap|imageset|list|split)s?|meta(data)?|segmentation\w*|gt"
+    r"|ground[-_ ]?truth",
     re.IGNORECASE,
 )
+_SPLIT_NAME = re.compile(
+    r"(?P<prefix>[^\W_]+[-_ ])?(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ation)?)?|dev)"
+    r"|(?P<test>test(?:ing)?))(?:[-_ ]?(?:set|data|images))?\d{0,4}",
+    re.IGNORECASE,
+)
+
+
+class LabelledFile(NamedTuple):
+    split: str
+    label: str
+    path: Path
 
 
 @dataclass(frozen=True)
@@ -79,12 +91,12 @@ class Catalogue:
                 )
 
     @classmethod
-    def of_files(cls, files: Iterable[tuple[str, str, Path]], classes: Iterable[str] = ()) -> Self:
-        """From (split, class, path) triples. `classes` may add some that have no files."""
+    def of_files(cls, files: Iterable[LabelledFile], classes: Iterable[str] = ()) -> Self:
+        """`classes` may add some that have no files."""
         by_split = defaultdict(list)
         for split, name, path in files:
             by_split[split].append((name, path))
-        names = sorted({*classes, *(name for rows in by_split.values() for name, _ in rows)})
+        names = in_order({*classes, *(name for rows in by_split.values() for name, _ in rows)})
         trained = sorted({name for name, _ in by_split["train"]})
         others = sorted(set(names) - set(trained))
         matches = zip(others, match_classes(others, trained), strict=True)
@@ -99,6 +111,10 @@ class Catalogue:
         return cls(names, train, val, test)
 
     @property
+    def everything(self) -> Split:
+        return self.train + self.val + self.test
+
+    @property
     def evaluation(self) -> Split:
         """The test split if there is one, else everything."""
         return self.test or self.val or self.train
@@ -108,6 +124,24 @@ def split_named(name: str) -> str | None:
     """Which of train, val and test a name such as "Training" or "test_set" stands for."""
     match = _SPLIT_NAME.fullmatch(name.strip())
     return match.lastgroup if match else None
+
+
+def split_prefix(name: str) -> str:
+    """The "seg_" of "seg_train"."""
+    match = _SPLIT_NAME.fullmatch(name.strip())
+    return (match["prefix"] or "").lower() if match else ""
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Sorted with numbers by their value, so that 2 comes before 10."""
+    names = sorted(names)
+    if all(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in names):
+        return sorted(names, key=float)
+    return sorted(names, key=numbers_padded)
+
+
+def numbers_padded(name: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
 
 
 def class_name(text: str) -> str:

@@ -1,194 +1,186 @@
-"""A table of paths and labels, as people and spreadsheets save it."""
+"""A table of paths and labels, as people, spreadsheets and labelling tools save it."""
 
-import csv
-import os
 import re
-import unicodedata
 from collections import Counter
-from functools import cache
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from .. import DataError, Skipped
 from ..tables.cells import (
-    LABEL_HEADING,
-    MAX_ROWS,
     NO_LABEL,
+    PROBED_ROWS,
     Row,
+    Table,
     cell_at,
     heading_of,
+    label_columns,
     label_of,
+    parse_table,
     refuse_two_spellings,
-    split_rows,
     table_text,
 )
-from .catalogue import Catalogue, listed, split_named
-from .finding import list_folder
-from .reader import IMAGE_SUFFIXES
+from .catalogue import Catalogue, LabelledFile, listed, split_named
+from .detection import DetectionError, has_boxes
+from .finding import has_image_suffix
+from .label_json import json_table
+from .locating import locate
 
-_PATH_HEADING = re.compile(r"(image|img|photo|picture|file)s?(file|name|path|filename|id)?|path|id")
+_JSON_SUFFIXES = (".json", ".jsonl", ".labels")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *_JSON_SUFFIXES)
+
+_PATH_HEADING = re.compile(
+    r"(image|img|photo|picture|file)s?(file|name|path|filename|id|url)?|path|id(code)?"
+)
 _SPLIT_HEADINGS = ("split", "set", "subset", "partition")
-_PROBED_ROWS = 100
+_FLAGS = {"": False, "0": False, "false": False, "1": True, "true": True}
+_SEVERAL_LABELS = re.compile(r'\{"choices": *\[.*|\["?.+,.+\]')
+_SPACE_AFTER_PATH = re.compile(r"^(.+?\.[A-Za-z]{3,4}) +(?=\S)", re.MULTILINE)
 
 
-def read_table(table: Path) -> Catalogue:
-    try:
-        return _catalogue(table)
-    except DataError as error:
-        raise DataError(f"{table}: {error}") from error
+class NoLabelsError(DataError):
+    """The file is no label table, or does not say which column the labels are."""
 
 
-def _catalogue(table: Path) -> Catalogue:
-    header, rows, path_column = _parse(table_text(table))
-    label_column, split_column = _columns(header, rows, path_column)
-    rows = [(line, cells) for line, cells in rows if cells != header]  # Tables joined end to end.
-    paths = _locate([cell_at(cells, path_column) for _, cells in rows], table.parent)
-    width = len(header or min((c for _, c in rows if len(c) > label_column), key=len, default=[]))
-    files, skipped = [], []
-    for (line, cells), path in zip(rows, paths, strict=True):
-        label = label_of(cell_at(cells, label_column))
-        if not cell_at(cells, path_column) or label in NO_LABEL:
-            missing = "label" if cell_at(cells, path_column) else "path"
-            file = path if missing == "label" else table
-            skipped.append(Skipped(file, f"no {missing} on line {line}"))
-            continue
-        if len(cells) > width:
-            raise DataError(f"line {line} has too many cells. Quote text that holds the separator.")
-        written = "train" if split_column is None else cell_at(cells, split_column)
-        if (split := split_named(written)) is None:
-            raise DataError(f"line {line} has the split {written!r}. Write train, val or test.")
-        files.append((split, label, path))
-    if not files:
-        raise DataError("no row has both a path and a label. Fill in the two columns.")
-    catalogue = Catalogue.of_files(files)
+@dataclass(frozen=True)
+class Labels:
+    files: list[LabelledFile]
+    skipped: list[Skipped]
+
+    @property
+    def classes(self) -> set[str]:
+        return {file.label for file in self.files}
+
+
+def read_table(file: Path) -> Catalogue:
+    return catalogue_of([read_labels(file)])
+
+
+def catalogue_of(tables: list[Labels]) -> Catalogue:
+    catalogue = Catalogue.of_files(file for table in tables for file in table.files)
     refuse_two_spellings(catalogue.classes)
-    catalogue.skipped = skipped
+    catalogue.skipped = [each for table in tables for each in table.skipped]
     return catalogue
 
 
-def _parse(text: str) -> tuple[list[str], list[Row], int]:
-    """The header if any, the rows below it, and the column that holds the paths."""
-    layouts = []
-    for separator in ",;\t|":
-        try:
-            layouts.append((_layout(split_rows(text, separator, _PROBED_ROWS)), separator))
-        except csv.Error:
+def read_labels(file: Path, split: str = "train") -> Labels:
+    """`split` is that of all rows, unless a column gives it."""
+    try:
+        return _read_labels(file, split)
+    except DataError as error:
+        raise type(error)(f"{file}: {error}") from error
+
+
+def _read_labels(file: Path, split: str) -> Labels:
+    table = _parse(file)
+    path_column = _path_column(table.header, table.rows[:PROBED_ROWS])
+    if path_column is None:
+        raise NoLabelsError("found no column of paths. Head it 'path'.")
+    label_places, split_column = _columns(table, path_column)
+    texts = table.column(path_column)
+    paths = locate(texts, file.parent, split)
+    complete = (cells for _, cells in table.rows if len(cells) > label_places[0])
+    width = len(table.header or min(complete, key=len, default=[]))
+    files, skipped = [], []
+    for (line, cells), text, path in zip(table.rows, texts, paths, strict=True):
+        row = f"{table.row_name} {line}"
+        if any("\n" in cell and _starts_a_row(cell, table.separator) for cell in cells):
+            raise DataError(f"a quote that ends on {row} spans several rows. Close it.")
+        label = _label(table.header, cells, label_places, f"{row} gives {text!r}")
+        if not text or label in NO_LABEL:
+            skipped.append(
+                Skipped(path if text else file, f"no {'label' if text else 'path'} on {row}")
+            )
             continue
-    (score, start, column), separator = max(layouts, key=lambda x: x[0][0], default=((0, 0, 0), ""))
-    if not score:
-        raise DataError(
+        if len(cells) > width:
+            raise DataError(f"{row} has too many cells. Quote text that holds the separator.")
+        written = split if split_column is None else cell_at(cells, split_column)
+        if (named := split_named(written)) is None:
+            raise DataError(f"{row} has the split {written!r}. Write train, val or test.")
+        files.append(LabelledFile(named, label, path))
+    if not files:
+        raise NoLabelsError("no row has both a path and a label. Fill in the two columns.")
+    return Labels(files, skipped)
+
+
+def _parse(file: Path) -> Table:
+    text = table_text(file)
+    if has_boxes(text):
+        raise DetectionError
+    if file.suffix.lower() in _JSON_SUFFIXES:
+        table = json_table(text, one_per_line=file.suffix.lower() == ".jsonl")
+    else:
+        table = parse_table(text, _find_data)
+        table = table or parse_table(_SPACE_AFTER_PATH.sub("\\1\t", text), _find_data)
+    if table is None:
+        raise NoLabelsError(
             "found no columns of paths and labels. Save it as CSV UTF-8 with the header path,label."
         )
-    try:
-        rows = split_rows(text, separator, MAX_ROWS + 2)
-    except csv.Error as error:
-        raise DataError(f"cannot read it as CSV ({error}). Look for an unclosed quote.") from error
-    if len(rows) == start:
-        raise DataError("it has no rows below the header. Add one for each image.")
-    if len(rows) - start > MAX_ROWS:
-        raise DataError(f"it has more than {MAX_ROWS:,} rows. Use a part of them.")
-    for line, cells in rows[start:]:
-        if any("\n" in c and _is_image(c.partition("\n")[2].split(separator)[0]) for c in cells):
-            raise DataError(f"a quote that ends on line {line} spans several rows. Close it.")
-    above = [cells for _, cells in rows[:start] if sum(map(bool, cells)) > 1]
-    named = [cells for cells in above if any(map(LABEL_HEADING.fullmatch, map(heading_of, cells)))]
-    return (named or above or [[]])[-1], rows[start:], column
+    return table
 
 
-def _layout(rows: list[Row]) -> tuple[int, int, int]:
-    """How many rows look like data, the first of them, and the column of their paths."""
-    hits = [
-        (row, column)
-        for row, (_, cells) in enumerate(rows)
-        for column, cell in enumerate(cells)
-        if len(cells) > 1 and _is_image(cell)
+def _find_data(rows: list[Row]) -> tuple[int, int]:
+    """Below a header that names the paths, or else from the first row with an image's name."""
+    named = [i for i, (_, cells) in enumerate(rows) if len(cells) > 1 and _image_columns([cells])]
+    headers = [
+        (bool(label_columns(cells)), i)
+        for i, (_, cells) in enumerate(rows[: named[0] if named else None])
+        if len(cells) > 1 and _path_headings(cells)
     ]
-    counts = Counter(column for _, column in hits)
-    for row, (_, cells) in enumerate(rows[: hits[0][0] if hits else None]):
-        headings = list(map(heading_of, cells))
-        columns = [i for i, heading in enumerate(headings) if _PATH_HEADING.fullmatch(heading)]
-        if columns and any(map(LABEL_HEADING.fullmatch, headings)):
-            columns = [i for i in columns if counts[i]] or list(counts) or columns
-            column = min(columns, key=lambda i: cell_at(headings, i) == "id")
-            return len(rows) + 1, row + 1, column
-    if not counts:
-        return 0, 0, 0
-    column, count = counts.most_common(1)[0]
-    return (
-        count,
-        min(row for row, (_, c) in enumerate(rows) if _is_image(cell_at(c, column))),
-        column,
-    )
+    for has_label, row in headers:
+        if has_label:
+            return len(rows) + 2, row + 1
+    return (len(named) + 1, named[0]) if named else (1, headers[0][1] + 1) if headers else (0, 0)
 
 
-def _columns(header: list[str], rows: list[Row], path_column: int) -> tuple[int, int | None]:
-    """The columns of the labels and of the splits."""
+def _path_column(header: list[str], rows: list[Row]) -> int | None:
+    counts, headed = _image_columns(cells for _, cells in rows), _path_headings(header)
+    columns = [i for i in headed if counts[i]] or [i for i, _ in counts.most_common()] or headed
+    return min(columns, key=lambda i: heading_of(cell_at(header, i)) == "id", default=None)
+
+
+def _image_columns(rows: Iterable[list[str]]) -> Counter[int]:
+    return Counter(i for cells in rows for i, cell in enumerate(cells) if has_image_suffix(cell))
+
+
+def _path_headings(header: list[str]) -> list[int]:
+    return [i for i, cell in enumerate(header) if _PATH_HEADING.fullmatch(heading_of(cell))]
+
+
+def _columns(table: Table, path_column: int) -> tuple[list[int], int | None]:
+    """The column of the labels, or a 0/1 column for each class; and the column of the splits."""
+    header, rows = table.header, table.rows[: 100 * PROBED_ROWS]
     width = len(header) or Counter(len(c) for _, c in rows if len(c) > 1).most_common(1)[0][0]
     headings = {i: heading_of(cell_at(header, i)) for i in range(width) if i != path_column}
-    values = {i: {cell_at(c, i) for _, c in rows[: 100 * _PROBED_ROWS]} - {""} for i in headings}
-    labels = [i for i, heading in headings.items() if LABEL_HEADING.fullmatch(heading)]
+    values = {i: {cell_at(cells, i) for _, cells in rows} - {""} for i in headings}
+    labels = label_columns(header)
     others = [i for i in headings if i not in labels and values[i]]
     splits = [i for i in others if headings[i] in _SPLIT_HEADINGS]
     splits += [i for i in others if all(map(split_named, values[i]))]
     split = splits[0] if splits else None
-    candidates = labels or [i for i in others if i != split and (headings[i] or not header)]
-    candidates = [i for i in candidates if headings[i] == "label"] or candidates
-    candidates = [i for i in candidates if not headings[i].endswith("id")] or candidates
-    if len(candidates) != 1:
-        raise DataError("cannot tell which column holds the labels. Head exactly one 'label'.")
-    return candidates[0], split
+    others = [i for i in others if i != split and (headings[i] or not header)]
+    flags = [i for i in others if all(_flag(value) is not None for value in values[i])]
+    others = [i for i in others if i in flags or not headings[i].endswith("id")] or others
+    if header and not labels and len(flags) > 1 and flags == others:
+        return [i for i in flags if headings[i] != "unlabeled"] or flags, split
+    if len(labels or others) != 1:
+        raise NoLabelsError("cannot tell which column holds the labels. Head exactly one 'label'.")
+    return labels or others, split
 
 
-def _locate(texts: list[str], folder: Path) -> list[Path]:
-    """The files that a table means, though it was written on another system or in another folder.
-
-    All paths are read from one place, so a missing file is never replaced by a namesake.
-    """
-
-    @cache
-    def entries(parent: Path) -> dict[str, list[str]]:
-        names: dict[str, list[str]] = {}
-        for name in os.listdir(parent) if os.path.isdir(parent) else []:  # noqa: PTH112, PTH208
-            for key in {name, Path(name).stem if _is_image(name) else name}:
-                names.setdefault(_folded(key), []).append(name)
-        return names
-
-    def find(base: Path, parts: list[str]) -> Path | None:
-        path = base.joinpath(*parts)
-        try:
-            if not path.is_file():
-                path = base
-                for part in parts:
-                    matches = entries(path).get(_folded(part), [])
-                    path /= matches[0] if len(matches) == 1 else part
-            return path if path.is_file() else None
-        except OSError:
-            return None
-
-    paths = [list(Path(text.replace("\\", "/")).parts) for text in texts]
-    probes = paths[:: len(paths) // _PROBED_ROWS + 1]
-    absolute = [p for p in probes if p and re.fullmatch(r"/+|[A-Za-z]:\\?", p[0])]
-    for places in (
-        [(folder, 0)],
-        *([(folder, cut)] for cut in range(1, min(max(map(len, absolute), default=0), 32))),
-        [(folder.absolute().parent, 0)],
-        [(subfolder, 0) for subfolder in list_folder(folder)[0]],
-        [(Path(), 0)],
-    ):
-        found = [(at, cut) for at, cut in places if any(find(at, p[cut:]) for p in probes)]
-        if len(found) > 1:
-            where = listed(at.name for at, _ in found)
-            raise DataError(f"its files could be in {where}. Add the folder to each path.")
-        if found:
-            base, cut = found[0]
-            return [find(base, p[cut:]) or base.joinpath(*p[cut:]) for p in paths]
-    raise DataError(
-        f"found none of its files, such as {listed(texts[:1])}. Start paths at the table's folder."
-    )
+def _label(header: list[str], cells: list[str], places: list[int], where: str) -> str:
+    if len(places) > 1:
+        names = [header[i] for i in places if _flag(cell_at(cells, i))]
+    else:
+        names = [cell_at(cells, places[0])]
+    if len(names) > 1 or any(map(_SEVERAL_LABELS.fullmatch, names)):
+        raise DataError(f"{where} several classes, {listed(names)}. Give each image one.")
+    return label_of(names[0]) if names else ""
 
 
-def _is_image(cell: str) -> bool:
-    return cell[cell.rfind(".") :].lower() in IMAGE_SUFFIXES
+def _flag(cell: str) -> bool | None:
+    return _FLAGS.get(label_of(cell).lower())
 
 
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+def _starts_a_row(cell: str, separator: str) -> bool:
+    return has_image_suffix(cell.partition("\n")[2].split(separator)[0])

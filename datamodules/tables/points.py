@@ -1,11 +1,8 @@
 """Labelled rows of numbers: four toy tasks in the plane, or a CSV."""
 
-import csv
 import hashlib
-import math
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,25 +14,26 @@ from .. import DataError
 from ..disk import expanded
 from ..examples import Tensors
 from ..holdout import TEST_SHARE, holdout_mask
-from ..images.catalogue import listed, match_classes
+from ..images.catalogue import in_order, listed, match_classes
 from .cells import (
-    LABEL_HEADING,
-    MAX_ROWS,
     NO_LABEL,
     Row,
-    cell_at,
+    Table,
     heading_of,
+    label_columns,
     label_of,
+    parse_table,
     refuse_two_spellings,
-    split_rows,
     table_text,
 )
+from .numbers import is_number, read_numbers
 
 TOY_POINTS = 200
 MAX_CLASSES = 100
-MAX_VALUE = 1e30
 
 _ID_HEADING = re.compile(r"|id|index|row|unnamed\d*")
+_SERIAL_WORDS = {"index", "idx", "key", "no", "nr", "num", "number", "serial", "timestamp"}
+_COUNTED_ROWS = 20
 
 Toy = tuple[np.ndarray, np.ndarray]
 
@@ -107,8 +105,8 @@ class PointDataModule(LightningDataModule):
             if len(self.classes) < 2:
                 raise DataError(f"{self.data} has only one class. Add rows of another.")
         if self.test_data is not None:
-            self.test = self._table(self.test_data)
-        elif self.data not in TOYS:
+            self.test = self._unseen(self._table(self.test_data))
+        if not len(getattr(self, "test", ())):
             self.train, self.test = holdout(self.train, TEST_SHARE, self.seed)
             if not len(self.test):
                 raise DataError(f"{self.data} has too few different rows to test on. Add more.")
@@ -123,40 +121,48 @@ class PointDataModule(LightningDataModule):
     def test_dataloader(self) -> DataLoader:
         return self.test.loader(self.batch_size)
 
+    def _unseen(self, test: Tensors) -> Tensors:
+        keys = _row_keys(torch.cat([self.train.x, test.x]))
+        seen = torch.from_numpy(np.isin(keys[len(self.train) :], keys[: len(self.train)]))
+        if seen.any():
+            self.notes.append(f"Left out {int(seen.sum())} test rows that are also training rows.")
+        return Tensors(test.x[~seen], test.y[~seen])
+
     def _table(self, path: str) -> Tensors:
         """The first table settles the columns and classes, and a later one must fit them."""
         if not expanded(path).is_file():
             raise DataError(f"There is no file {path}. Give a CSV or one of {', '.join(TOYS)}.")
         try:
-            header, rows, separator = _cells(expanded(path))
-            label, columns = self._places(header)
-            names = [label_of(cell_at(cells, label)) for _, cells in rows]
-            for (line, cells), name in zip(rows, names, strict=True):
-                if len(cells) > len(header):
+            if (table := parse_table(table_text(expanded(path)), _find_data)) is None:
+                raise DataError("it needs a header, and rows of numbers below it.")
+            label, columns = self._places(table)
+            names = list(map(label_of, table.column(label)))
+            for (line, cells), name in zip(table.rows, names, strict=True):
+                if len(cells) > len(table.header):
                     raise DataError(
                         f"line {line} has too many cells. Quote those with a separator."
                     )
                 if name in NO_LABEL:
                     raise DataError(f"line {line} has no label. Add it, or delete the line.")
-            points = [_numbers(rows, column, header[column], separator) for column in columns]
-            return _tensors(np.column_stack(points), self._labels(names))
+            return _tensors(read_numbers(table, columns), self._labels(names))
         except DataError as error:
             raise DataError(f"{path}: {error}") from error
 
-    def _places(self, header: list[str]) -> tuple[int, list[int]]:
+    def _places(self, table: Table) -> tuple[int, list[int]]:
+        header = table.header
         if self.label is None:
-            found = [h for h in header if LABEL_HEADING.fullmatch(heading_of(h))]
+            found = label_columns(header)
             if len(found) != 1:
                 raise DataError(
                     f"cannot tell which of {listed(header)} holds the classes. "
                     f"Start with a header, and head that column 'label'."
                 )
-            self.label = found[0]
+            self.label = header[found[0]]
         if not self.columns:
             others = [name for name in header if name != self.label]
-            ids = [name for name in others if _ID_HEADING.fullmatch(heading_of(name))]
+            ids = [name for name in others if _names_rows(name, table.column(header.index(name)))]
             self.columns = [name for name in others if name not in ids]
-            self.notes += [f"Left out {listed(ids)}, which only numbers the rows."] * bool(ids)
+            self.notes += [f"Left out {listed(ids)}, which only identifies rows."] * bool(ids)
         for name in (self.label, *self.columns):
             if header.count(name) != 1:
                 raise DataError(f"it needs exactly one column {name!r}, and has {listed(header)}.")
@@ -166,7 +172,7 @@ class PointDataModule(LightningDataModule):
 
     def _labels(self, names: list[str]) -> np.ndarray:
         if not hasattr(self, "classes"):
-            self.classes = sorted(set(names))
+            self.classes = in_order(set(names))
             if len(self.classes) > MAX_CLASSES:
                 raise DataError(f"{self.label!r} has over {MAX_CLASSES} classes. Is it the label?")
             refuse_two_spellings(self.classes)
@@ -178,44 +184,42 @@ class PointDataModule(LightningDataModule):
 
 def holdout(points: Tensors, share: float, seed: int) -> tuple[Tensors, Tensors]:
     """The rest, and `share` of each class. Equal rows stay together."""
-    _, keys = np.unique(points.x.numpy(), axis=0, return_inverse=True)
-    held = torch.from_numpy(holdout_mask(points.y.numpy(), keys.ravel(), share, seed))
+    held = torch.from_numpy(holdout_mask(points.y.numpy(), _row_keys(points.x), share, seed))
     return Tensors(points.x[~held], points.y[~held]), Tensors(points.x[held], points.y[held])
+
+
+def _row_keys(points: torch.Tensor) -> np.ndarray:
+    return np.unique(points.numpy(), axis=0, return_inverse=True)[1].ravel()
 
 
 def _tensors(points: np.ndarray, labels: np.ndarray) -> Tensors:
     return Tensors(torch.from_numpy(points), torch.from_numpy(labels))
 
 
-def _cells(path: Path) -> tuple[list[str], list[Row], str]:
-    """The header, the rows below it, and the separator."""
-    text = table_text(path)
-    try:
-        tops = {separator: split_rows(text, separator, 1) for separator in "\t;|,"}
-        separator = max(tops, key=lambda s: sum(len(cells) for _, cells in tops[s]))
-        rows = split_rows(text, separator, MAX_ROWS + 2)
-    except csv.Error as error:
-        raise DataError(f"cannot read it as CSV ({error}). Look for an unclosed quote.") from error
-    if not 1 < len(rows) <= MAX_ROWS + 1:
-        raise DataError(f"it needs a header and from 1 to {MAX_ROWS:,} rows.")
-    header = rows[0][1]
-    return header, [(line, cells) for line, cells in rows[1:] if cells != header], separator
+def _find_data(rows: list[Row]) -> tuple[int, int]:
+    """Below the first header that names the classes, or else from the first row of numbers."""
+    numeric = [
+        row
+        for row, (_, cells) in enumerate(rows)
+        if len(cells) > 1 and 2 * sum(map(is_number, cells)) >= len(cells)
+    ]
+    headers = [
+        row for row, (_, cells) in enumerate(rows) if len(cells) > 1 and label_columns(cells)
+    ]
+    start = headers[0] + 1 if headers else max(numeric[0], 1) if numeric else 1
+    if not 0 < start <= len(rows) or len(header := rows[start - 1][1]) < 2:
+        return 0, 0
+    return 1 + len(header) * sum(len(cells) == len(header) for _, cells in rows[start:]), start
 
 
-def _numbers(rows: list[Row], column: int, name: str, separator: str) -> np.ndarray:
-    """Where commas do not separate cells, they may be decimal commas."""
-    cells = [cell_at(cells, column) for _, cells in rows]
-    if separator != "," and not any("." in cell for cell in cells):
-        cells = [cell.replace(",", ".") for cell in cells]
-    numbers = np.empty(len(cells))
-    for row, cell in enumerate(cells):
-        try:
-            numbers[row] = float(cell)
-        except ValueError:
-            numbers[row] = math.nan
-        if not abs(numbers[row]) < MAX_VALUE:
-            raise DataError(
-                f"line {rows[row][0]} has {cell[:40]!r} under {name!r}. "
-                f"Write a plain number there, or leave the column out."
-            )
-    return numbers
+def _names_rows(heading: str, cells: list[str]) -> bool:
+    """Whether a column identifies the rows, by its heading or by counting them."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", heading)
+    ends = {word.lower() for word in words[:1] + words[-1:]}
+    if _ID_HEADING.fullmatch(heading_of(heading)) or ends & {"id", "uuid"}:
+        return True
+    if len(cells) < _COUNTED_ROWS or not all(re.fullmatch(r"\d{1,18}", cell) for cell in cells):
+        return False
+    if ends & _SERIAL_WORDS:
+        return len(set(cells)) == len(cells)
+    return bool((np.diff(np.array(cells).astype(np.int64)) == 1).all())

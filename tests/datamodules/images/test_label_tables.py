@@ -1,9 +1,9 @@
 import unicodedata
+from urllib.parse import quote
 
 import pytest
 
 from datamodules import DataError
-from datamodules.images import label_tables
 from datamodules.images.label_tables import read_table
 from datamodules.tables import cells
 
@@ -39,6 +39,12 @@ SAVED = {
     "other case": lines("{},{}", change=str.upper),
     "decomposed": unicodedata.normalize("NFD", CLEAN),
     "bare names": CLEAN.replace("img/", ""),
+    "spaces": lines("{} {}"),
+    "ids": lines("{},{}", "id_code,diagnosis\n").replace("img/", "").replace(".png", ""),
+    "bucket": lines("TRAINING,gs://bucket/{},{}", change=quote),
+    "signed address": lines("https://example.org/{}?key=1,{}", "image,label\n"),
+    "local files": lines("/data/local-files/?d=me/{},{}", "image,choice\n", change=quote),
+    "one-hot": "file,1,big dog\nimg/é.png,1,0\nimg/b.png,0.0,1.0\nimg/c.png,TRUE,\n",
     "no extensions": CLEAN.replace("img/", "").replace(".png", "").replace("path", "id"),
 }
 
@@ -95,11 +101,14 @@ def test_incomplete_rows_are_skipped_by_name(read, tmp_path, save, load):
         (lines("{},{},later", "path,label,split\n"), "line 2 has the split 'later'"),
         (CLEAN.replace("img/", "gone/"), "none of its files"),
         (CLEAN + "img/b.png,1\n" * 9, "more than 9 rows"),
+        ("file,a,b\nimg/c.png,1,0\nimg/b.png,1,1\n", "line 3 gives 'img/b.png' several classes"),
+        ('image,choice\nimg/b.png,"{""choices"": [""a"", ""b""]}"\n', "several classes"),
+        ("file,class,xmin,ymin,xmax,ymax\nimg/b.png,a,1,1,5,5\n", "detection"),
         (CLEAN + "," * 999, "is over"),
     ],
 )
 def test_an_ambiguous_table_names_the_cause(read, monkeypatch, text, cause):
-    monkeypatch.setattr(label_tables, "MAX_ROWS", 9)
+    monkeypatch.setattr(cells, "MAX_ROWS", 9)
     monkeypatch.setattr(cells, "MAX_BYTES", 999)
     with pytest.raises(DataError, match=cause):
         read(text)

@@ -55,6 +55,9 @@ def test_the_toy_tasks_have_their_shapes():
         CLEAN.replace(",", ", ").replace("\n", ",,\n\n"),
         CLEAN.replace("label", "Class"),
         ",u,v,label\n" + "".join(f"{i},{','.join(row)}\n" for i, row in enumerate(ROWS)),
+        "sep=,\nTrial 4, 2024\n\n" + CLEAN,
+        "SampleID,u,v,label\n" + "".join(f"s{i},{','.join(row)}\n" for i, row in enumerate(ROWS)),
+        "case,u,v,label\n" + "".join(f"{i + 7},{','.join(row)}\n" for i, row in enumerate(ROWS)),
         "label,u,v\n" + "".join(f'"{c}","{a}",{b}\n' for a, b, c in ROWS),
     ],
 )
@@ -73,7 +76,7 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
         (CLEAN + "1,5,2,a\n", "line 22 has too many cells"),
         (CLEAN.replace("u,v", "u,u"), "exactly one column 'u'"),
         (CLEAN.replace(",b\n", ",a\n"), "only one class"),
-        ("u,label\n" + "".join(f"{i},{i / 7}\n" for i in range(200)), "over 100 classes"),
+        ("u,label\n" + "".join(f"{i / 2},{i / 7}\n" for i in range(200)), "over 100 classes"),
     ],
 )
 def test_a_table_that_cannot_be_used_gets_the_cause(tmp_path, text, message):
@@ -91,3 +94,46 @@ def test_a_test_table_is_matched_by_names(tmp_path):
     test = table(tmp_path, "label,v,u\nb,1,2\n", "test.csv")
     data = opened(table(tmp_path, CLEAN), test=str(test))
     assert (len(data.train), data.test.x.tolist(), data.test.y.tolist()) == (20, [[2, 1]], [1])
+
+
+def test_test_rows_that_were_trained_on_do_not_count(tmp_path):
+    test = table(tmp_path, "u,v,label\n0.25,-1,b\n9,9,a\n0,-0.0,a\n", "test.csv")
+    data = opened(table(tmp_path, CLEAN), test=str(test))
+    assert data.test.x.tolist() == [[9, 9]] and "2 test rows" in data.notes[0]
+    data = opened(table(tmp_path, CLEAN), test=str(tmp_path / "table.csv"))
+    assert (len(data.train), len(data.test)) == (16, 4)
+
+
+def column(tmp_path, separator, cells, other="1"):
+    rows = [("price", "age", "label"), *((c, other, "ab"[i % 2]) for i, c in enumerate(cells))]
+    path = table(tmp_path, "\n".join(map(separator.join, rows)))
+    test = table(tmp_path, "price,age,label\n-1,-1,a", "test.csv")
+    return opened(path, test=str(test)).train.x[:, 0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("separator", "cells", "other", "values"),
+    [
+        ("\t", ["345", "12,500"], "1", [345, 12500]),
+        (";", ["345", "12.500"], "1", [345, 12500]),
+        ("\t", ["1,234", "12,501"], "0.5", [1234, 12501]),
+        ("\t", ["1,234", "12,500"], "0,5", [1.234, 12.5]),
+        ("\t", ["0,125", "12,500"], "1", [0.125, 12.5]),
+        (";", ["1.234,5", "1\u202f000"], "1", [1234.5, 1000]),
+        (",", ['"1,234.5"', '"1,000,000"'], "1", [1234.5, 1e6]),
+        (",", ["345", "12.500"], "1", [345, 12.5]),
+    ],
+)
+def test_thousands_and_decimals(tmp_path, separator, cells, other, values):
+    assert column(tmp_path, separator, cells, other) == values
+
+
+def test_a_mark_that_could_be_either_is_refused(tmp_path):
+    with pytest.raises(DataError, match=r"line 2 has '1,234' under 'price'.*decimals or thousands"):
+        column(tmp_path, "\t", ["1,234", "12,500"])
+
+
+def test_a_measure_is_not_taken_for_an_id(tmp_path):
+    rows = "".join(f"{i % 7},{i * i},{i / 3},{(2, 10)[i % 2]}\n" for i in range(30))
+    data = opened(table(tmp_path, "uv_index,humid,acid,label\n" + rows))
+    assert (data.columns, data.classes) == (["uv_index", "humid", "acid"], ["2", "10"])

@@ -16,7 +16,7 @@ from ..errors import UserError
 Log = Callable[[str, int, Mapping[str, float]], None]
 """Takes a stage's name, a step and its metrics."""
 
-STOCK_CALLBACKS = ("Callback", "DeviceStatsMonitor", "LambdaCallback", "LearningRateMonitor")
+STOCK_CALLBACKS = ("Callback", "LambdaCallback", "LearningRateMonitor")
 """Lightning's others expect one network and a validation loop, or change how a network trains."""
 ALTERNATIVES = {
     "EarlyStopping": "a run trains many networks, each to the end of its schedule; set minutes",

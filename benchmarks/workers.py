@@ -21,9 +21,8 @@ from cenas_pl.parallel.pool import Pool
 from cenas_pl.pipeline.lifetime import started
 from cenas_pl.pipeline.stages import open_system
 from evolution.engine import search
-from evolution.ledger import Evaluate
 from evolution.settings import SearchSettings
-from evolution.space import Candidate, Evaluation, Space
+from evolution.space import Candidate, Evaluate, Evaluation, Space
 
 BATCH = 24
 

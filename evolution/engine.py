@@ -10,13 +10,14 @@ from typing import Any, Generic
 
 from deap import algorithms, tools
 
+from .halving import Halving
 from .individual import Individual, ranked
-from .ledger import Evaluate, Ledger
+from .ledger import Ledger
 from .plan import Plan
 from .randomness import GlobalRandomness, derive
 from .scorer import Finished, Progress, Scorer
 from .settings import SearchSettings
-from .space import G, Record, SearchError, Space
+from .space import Evaluate, G, Record, SearchError, Space
 from .toolbox import Toolbox
 
 __all__ = ["Outcome", "Progress", "check", "search"]
@@ -67,6 +68,7 @@ def search(
     outside = randomness.swapped()  # As a decorator it swaps anew at each call.
     ledger = Ledger(
         outside(evaluate or space.evaluate),
+        Halving(settings),
         cacheable=space.cacheable,
         seed=seed,
         folder=folder,

@@ -28,9 +28,24 @@ class Line(msgspec.Struct, Generic[T], omit_defaults=True):
     cutoff: float | None = None
     metrics: dict[str, float | None] = {}
     weights: bool = False
+    folds: tuple[float, ...] = ()
+    rungs: tuple[float, ...] = ()
+    """Its main objective at each rung of successive halving that it reached."""
+    trained: float = 1.0
+    seconds: float = 0.0
+    """Its share of the time that its batch took."""
+
+    @property
+    def request(self) -> tuple[object, ...]:
+        """All that was known before its evaluation."""
+        known = self.id, self.genome, self.parents, self.operator
+        return *known, self.seed, self.generation, self.cutoff
 
     def record(self, genome: Any) -> Record[Any]:
-        return Record(self.id, genome, self.parents, self.operator, as_metrics(self.metrics))
+        metrics = as_metrics(self.metrics)
+        return Record(
+            self.id, genome, self.parents, self.operator, metrics, self.folds, self.trained
+        )
 
 
 def as_metrics(values: dict[str, Any]) -> Metrics:
@@ -45,6 +60,12 @@ def read(path: Path, genome_type: Any = Any) -> Iterator[Record[Any]]:
     """Stream a journal's records. Without a `genome_type`, genomes come as dicts and lists."""
     for line, _ in _lines(path, genome_type):
         yield line.record(line.genome)
+
+
+def timeline(path: Path) -> Iterator[tuple[float, Record[Any]]]:
+    """Stream a journal's records, each after the seconds that its evaluation took."""
+    for line, _ in _lines(path, msgspec.Raw):
+        yield line.seconds, line.record(line.genome)
 
 
 def _lines(path: Path, genome_type: Any) -> Iterator[tuple[Line[Any], int]]:
@@ -81,7 +102,7 @@ class Journal:
         """The next line, which must be the answer to `asked`."""
         assert self._next is not None
         line, size = self._next
-        if msgspec.structs.replace(line, metrics={}, weights=False) != asked:
+        if line.request != asked.request:
             raise self.mismatch(asked.id)
         self._size += size
         self._next = next(self._unread, None)

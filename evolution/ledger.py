@@ -1,20 +1,20 @@
 """Turns individuals into records: from the cache, from the journal, or by evaluating them."""
 
+import math
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from .halving import Halving
 from .individual import Individual
 from .journal import Journal, Line, as_metrics, encode
 from .randomness import derive
-from .space import Candidate, Evaluation, Record, SearchError
+from .space import Candidate, Evaluate, Record
 from .weights import WeightStore
-
-Evaluate = Callable[[Sequence[Candidate[Any]]], list[Evaluation]]
 
 _decode = msgspec.json.Decoder(Line[None]).decode
 
@@ -25,6 +25,7 @@ class Ledger:
     def __init__(
         self,
         evaluate: Evaluate,
+        halving: Halving,
         *,
         cacheable: bool,
         seed: int,
@@ -34,6 +35,7 @@ class Ledger:
     ) -> None:
         self.evaluate, self.cacheable, self.seed = evaluate, cacheable, seed
         self.limit, self.deadline = limit, deadline
+        self.halving = halving
         self.count = 0
         self.journal = Journal(folder / "journal.jsonl") if folder else None
         self.weights = WeightStore(folder / "weights" if folder else None)
@@ -61,6 +63,7 @@ class Ledger:
         self, individuals: Sequence[Individual], generation: int, cutoff: float | None
     ) -> Iterator[Record[Any]]:
         """Their records in order, as far as the limits allow."""
+        self.halving.enter(generation)
         room = None if self.limit is None else self.limit - self.count
         jobs = [
             (each, self._request(id, each, generation, cutoff))
@@ -68,7 +71,9 @@ class Ledger:
         ]
         while jobs and self.journal and self.journal.replaying:
             individual, asked = jobs.pop(0)
-            yield self._keep(individual, self.journal.replay(asked))
+            line = self.journal.replay(asked)
+            self.halving.recall(line.rungs)
+            yield self._keep(individual, line)
         if jobs and self.weights.held:
             self.weights.sweep()
         while size := min(len(jobs), self._affordable(len(jobs))):
@@ -106,12 +111,15 @@ class Ledger:
             for each, line in jobs
         ]
         start = time.monotonic()
-        evaluations = self.evaluate(candidates)
+        trials = self.halving.run(self.evaluate, candidates)
         self._seconds_each = max(time.monotonic() - start, 1e-6) / len(jobs)
-        if len(evaluations) != len(jobs):
-            raise SearchError(f"evaluate gave {len(evaluations)} results for {len(jobs)} genomes.")
-        for (_, line), evaluation in zip(jobs, evaluations, strict=True):
+        for (_, line), trial in zip(jobs, trials, strict=True):
+            evaluation = trial.evaluation
             line.metrics = dict(as_metrics(evaluation.metrics))
+            if all(map(math.isfinite, evaluation.folds)):
+                line.folds = tuple(map(float, evaluation.folds))
+            line.rungs, line.trained = tuple(trial.rungs), trial.trained
+            line.seconds = round(trial.seconds, 6)
             if evaluation.weights is not None:
                 self.weights.write(line.id, evaluation.weights)
                 line.weights = True

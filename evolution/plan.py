@@ -75,6 +75,11 @@ class Plan:
         return Operators({name: row for name, row in table.items() if row[1] > 0}, adaptive)
 
     def _check_needs(self, space: object) -> None:
+        if self.settings.rungs and not getattr(space, "pausable", False):
+            raise SearchError(
+                f"search.rungs needs candidates whose training can pause, and those of "
+                f"{type(space).__name__} cannot. Set it to []."
+            )
         has = {"mutations": self.mutations, "crossovers": self.crossovers}
         for need in self.algorithm.needs:
             if not has.get(need, getattr(space, need, None)):

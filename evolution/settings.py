@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from .space import SearchError
@@ -31,6 +32,9 @@ class SearchSettings:
     """Children in a generation. By default the population (twice that for eaMuCommaLambda)."""
     batch: int = 1
     """Children that aging and surrogate propose at a time. Raise it to the number of workers."""
+    rungs: list[float] = field(default_factory=list)
+    """Successive halving, where candidates are trained: at each of these shares of its training,
+    a candidate is dropped unless it is in the better half of its generation so far."""
     selector: str | None = None
     """A DEAP selector by name, or an import path. By default the algorithm's own."""
     selector_options: dict[str, Any] = field(default_factory=dict)
@@ -62,6 +66,8 @@ class SearchSettings:
             rates = getattr(self, name).values()
             if rates and not (all(0 <= rate < math.inf for rate in rates) and any(rates)):
                 raise SearchError(f"search.{name} needs rates of 0 or more, with one above 0.")
+        if not all(a < b for a, b in pairwise([0, *self.rungs, 1])):
+            raise SearchError(f"search.rungs must rise from above 0 to below 1, not {self.rungs}.")
         metrics = self.metrics
         if not metrics or not all(metrics) or len(set(metrics)) < len(metrics):
             raise SearchError(

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 G = TypeVar("G", bound=Hashable)
 
@@ -28,6 +28,9 @@ class Candidate(Generic[G]):
     """The weights that its parents' evaluations returned, first parent first."""
     cutoff: float | None = None
     """A `fitness` below this cannot survive, so an evaluation may stop early with a bound."""
+    span: tuple[float, float] = (0.0, 1.0)
+    """The part of its training that is due now, under successive halving. After the first part,
+    `inherited` holds the weights that its own last evaluation returned."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,11 @@ class Evaluation:
 
     metrics: Metrics
     weights: bytes | None = None
+    folds: tuple[float, ...] = ()
+    """The fitness on each of a few fixed parts of the validation data, to tell gain from noise."""
+
+
+Evaluate = Callable[[Sequence[Candidate[Any]]], list[Evaluation]]
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,9 @@ class Record(Generic[G]):
     parents: tuple[int, ...]
     operator: str
     metrics: Metrics
+    folds: tuple[float, ...] = ()
+    trained: float = 1.0
+    """The share of its training that it got before successive halving dropped it."""
 
 
 class Space(ABC, Generic[G]):
@@ -67,6 +78,9 @@ class Space(ABC, Generic[G]):
 
     cacheable: bool = True
     """Whether a genome always gets the same metrics, whoever its parents were."""
+
+    pausable: bool = False
+    """Whether `evaluate` heeds `Candidate.span`, as successive halving needs."""
 
     features: Callable[[G], Sequence[float]] | None = None
     """A vector of fixed length in which like genomes lie close: what a surrogate learns from."""

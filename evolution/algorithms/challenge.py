@@ -1,16 +1,47 @@
 """A (1 + lambda) strategy for spaces that train their candidates."""
 
+from statistics import stdev
+
 from ..individual import Individual, ranked
 from ..toolbox import Toolbox
-from .baselines import ranked_seeds
+from .baselines import seeds_among
+from .options import NonNegative
 
 
-def challenge(population: list[Individual], toolbox: Toolbox, lambda_: int) -> None:
-    """The champion trains on beside its challengers, so that extra training alone never wins."""
-    population[:] = ranked_seeds(population, toolbox)[:1]
+def challenge(
+    population: list[Individual], toolbox: Toolbox, lambda_: int, margin: NonNegative = 1.0
+) -> None:
+    """The champion trains on beside its challengers, so that extra training alone never wins.
+
+    The first seed is the first champion. It is replaced only by one that is ahead by more than
+    `margin` standard errors, or by an equal that is better on a second objective.
+    """
+    seeds = toolbox.score(seeds_among(population) or population[:1])
+    best = ranked(seeds)[0]
+    population[:] = [_winner(seeds, best, margin)]
     for _ in toolbox.generations():
         champion = population[0]
         defender = toolbox.individual(champion.genome, [champion], "defend")
         challengers = [toolbox.mutant(champion) for _ in range(lambda_)]
-        winner = ranked(toolbox.score([defender, *challengers]))[0]
+        contest = toolbox.score([defender, *challengers])
+        best = ranked([best, *contest])[0]
+        winner = _winner(contest, best, margin)
         population[:] = [champion if winner.failed else winner]
+
+
+def _winner(contest: list[Individual], best_ever: Individual, margin: float) -> Individual:
+    """The first of the contest is the incumbent."""
+    incumbent = contest[0]
+    ahead = [each for each in contest if _beats(each, incumbent, margin)]
+    winner = ranked(ahead)[0] if ahead else incumbent
+    # Against the best ever, since many small concessions would add up to a large one.
+    equals = [each for each in contest if not _beats(best_ever, each, margin / 2)]
+    return max([winner, *equals], key=lambda each: each.fitness.wvalues[1:])
+
+
+def _beats(one: Individual, other: Individual, margin: float) -> bool:
+    """Whether `one` leads by more than `margin` standard errors of their paired differences."""
+    assert one.record and other.record
+    gaps = [a - b for a, b in zip(one.record.folds, other.record.folds, strict=False)]
+    error = stdev(gaps) / len(gaps) ** 0.5 if len(gaps) > 1 else 0.0
+    return one.fitness.wvalues[0] - other.fitness.wvalues[0] > margin * error

@@ -16,7 +16,7 @@ from evolution import SearchError, SearchSettings, journal
 from evolution.algorithms import ALGORITHMS
 from evolution.engine import check, search
 from evolution.space import Evaluation
-from tests.evolution.toy_spaces import Fragile, Full, Plain, Trained
+from tests.evolution.toy_spaces import Fragile, Full, Plain, Trained, untimed
 
 
 def made_up(space, candidates):
@@ -126,6 +126,6 @@ def test_contract(name, algorithm, tmp_path):
     path = broken / "journal.jsonl"
     path.write_bytes(path.read_bytes()[:-9])
     resumed = search(space, settings, seed=1, folder=broken)
-    assert path.read_bytes() == (whole / "journal.jsonl").read_bytes()
+    assert untimed(path) == untimed(whole / "journal.jsonl")
     assert (resumed.population, resumed.best) == (outcome.population, outcome.best)
     assert resumed.weights(resumed.best[0]) == outcome.weights(outcome.best[0])

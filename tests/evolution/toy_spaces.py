@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -107,3 +108,8 @@ def run(space, algorithm="paper", seed=0, population=6, **keywords):
 
 def history(folder):
     return list(journal.read(folder / "journal.jsonl", Digits))
+
+
+def untimed(path):
+    """A journal's bytes without the evaluations' times."""
+    return re.sub(rb',"seconds":[^,}]+', b"", path.read_bytes())

@@ -111,5 +111,5 @@ def history(folder):
 
 
 def untimed(path):
-    """A journal's bytes without the evaluations' times."""
+    """A file's bytes, without the times that a journal gives its evaluations."""
     return re.sub(rb',"seconds":[^,}]+', b"", path.read_bytes())

@@ -18,6 +18,7 @@ import cenas_pl
 from cenas_pl.parallel import cluster
 from cenas_pl.running import run as run_module
 from evolution.space import Candidate, Evaluation, Space
+from tests.evolution.toy_spaces import untimed
 
 ray = pytest.importorskip("ray")
 
@@ -164,7 +165,7 @@ def test_a_run_that_loses_a_node_gets_the_serial_result(
     assert len(batches) > 2 and len(fitted) == 2
     assert "a Ray worker was lost" in capsys.readouterr().err
     for name in ("journal.jsonl", "model.json", "model.safetensors", "front/1/model.safetensors"):
-        assert (spread / name).read_bytes() == (serial / name).read_bytes()
+        assert untimed(spread / name) == untimed(serial / name)
 
 
 def kill_node(node):

@@ -21,6 +21,7 @@ from cenas_pl.pipeline import stages as pipeline
 from cenas_pl.running import run, state
 from cenas_pl.training import optimization
 from evolution.journal import Journal
+from tests.evolution.toy_spaces import untimed
 
 pytestmark = [
     pytest.mark.skipif(torch.cuda.is_available(), reason="autograd's GPU threads cannot be forked"),
@@ -116,7 +117,7 @@ def run_killed(arguments, folder, stages, kills, seed=0):
 def require_same(folder, other):
     def files(root):
         found = [p for p in root.rglob("*") if p.is_file() and p.parent.name != "weights"]
-        return {path.relative_to(root): path.read_bytes() for path in found}
+        return {path.relative_to(root): untimed(path) for path in found}
 
     ours, theirs = files(folder / "run"), files(other / "run")
     assert ours.keys() == theirs.keys()

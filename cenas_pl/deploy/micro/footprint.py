@@ -95,7 +95,7 @@ def _plan(buffers: list[tuple[int, int, int]], steps: int) -> tuple[int, list[in
     """
     taken: list[list[tuple[int, int]]] = [[] for _ in range(steps)]
     alive, room = [0] * steps, 0
-    for size, first, last in sorted(reversed(buffers), key=lambda buffer: -buffer[0]):
+    for size, first, last in sorted(buffers[::-1], key=lambda buffer: -buffer[0]):
         offset = 0
         for start, stop in sorted({span for spans in taken[first : last + 1] for span in spans}):
             if start - offset >= size:

@@ -56,7 +56,7 @@ class Op(NamedTuple):
 
     @property
     def scales(self) -> int:
-        """How many scales the weights have. One for each channel costs up to 16 bytes of flash each,
+        """How many scales the weights have. One for each channel costs up to 16 bytes of flash,
         so only depthwise layers and those that read the image have that."""
         first = self.kind == "CONV_2D" and self.weights[-1] <= 3
         return self.shape[-1] if first or self.kind == "DEPTHWISE_CONV_2D" else 1

@@ -21,10 +21,9 @@ from matplotlib.figure import Figure
 from safetensors.torch import load_file
 
 from cenas_pl import load
-from cenas_pl.config import Config
 from cenas_pl.config.parser import make_config, parse_config
 from cenas_pl.deploy.adding import with_class
-from cenas_pl.deploy.outputs import outputs, sample
+from cenas_pl.deploy.outputs import outputs
 from cenas_pl.deploy.statistics import Statistics
 from cenas_pl.files import digest
 from cenas_pl.models.base import ImageNetwork
@@ -32,6 +31,7 @@ from cenas_pl.models.graph import GraphNetwork
 from cenas_pl.models.grown import with_row
 from cenas_pl.models.saved import save_model
 from cenas_pl.pipeline.stages import run_pipeline
+from cenas_pl.systems.cenas.settings import CenasConfig
 from cenas_pl.systems.cenas.sources.builtin import BUILT_IN
 from cenas_pl.systems.images import open_images
 from cenas_pl.training import Job, fit, infer
@@ -53,7 +53,7 @@ class Task:
 
     data: ImageDataModule
     held: int
-    config: Config
+    config: CenasConfig
     options: argparse.Namespace
 
     def relabelled(self, images: Images) -> Images:
@@ -72,14 +72,14 @@ class Task:
 
     @cached_property
     def test(self) -> Images:
-        return sample(self.relabelled(self.data.test), self.options.test_images)
+        return self.relabelled(self.data.test).sample(self.options.test_images)
 
     def new(self, count: int) -> Images:
         return self.train.subset((self.train.labels == OLD).nonzero()[:count, 0])
 
     def both(self, count: int) -> Images:
         """The scale's share of the old images, and the new ones."""
-        old = sample(self.old, math.ceil(self.options.scale * len(self.old)))
+        old = self.old.sample(math.ceil(self.options.scale * len(self.old)))
         x, y = zip(*(s.take(torch.arange(len(s))) for s in (old, self.new(count))), strict=True)
         return Images.from_arrays(torch.cat(x).permute(0, 2, 3, 1).numpy(), torch.cat(y))
 
@@ -148,7 +148,7 @@ def searched(task: Task, count: int, files: list[str]) -> ImageNetwork:
     with tempfile.TemporaryDirectory() as scratch:
         folder, arrays = Path(scratch), dict[str, Any](classes=names)
         save_model(folder / "source", task.source, names[:OLD], {})
-        for split, images in {"train": train, "test": sample(task.test, OLD + 1)}.items():
+        for split, images in {"train": train, "test": task.test.sample(OLD + 1)}.items():
             x, y = images.take(torch.arange(len(images)))
             arrays |= {f"x_{split}": x.permute(0, 2, 3, 1).numpy(), f"y_{split}": y.numpy()}
         np.savez(folder / "target.npz", **arrays)

@@ -7,10 +7,10 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
 from cenas_pl.pipeline.stages import run_pipeline
 from cenas_pl.running.folder import identity
+from cenas_pl.systems.backprop_neat.settings import BackpropNeatConfig
 from cenas_pl.systems.backprop_neat.system import BackpropNeat
 from datamodules.tables.points import TOYS
 from evolution import journal
@@ -20,7 +20,7 @@ from evolution.space import Candidate
 from .resumable import arguments, clock_for, kept
 
 
-def evolved(config: Config) -> dict[str, Any]:
+def evolved(config: BackpropNeatConfig) -> dict[str, Any]:
     clock = clock_for(config)
     start = clock()
     result = json.loads((run_pipeline(config, time.monotonic()) / "result.json").read_bytes())
@@ -32,11 +32,11 @@ def evolved(config: Config) -> dict[str, Any]:
     }
 
 
-def batching(config: Config) -> dict[str, float]:
+def batching(config: BackpropNeatConfig) -> dict[str, float]:
     """Seconds to train and score the last generation of a finished run."""
     records = list(journal.read(Path(str(config.out), "journal.jsonl"), Topology))
     candidates = [Candidate(record.genome) for record in records[-config.search.population :]]
-    space, clock = BackpropNeat(config).space(), clock_for(config)
+    space, clock = BackpropNeat(config).space, clock_for(config)
     space.evaluate(candidates[:1])
     start = clock()
     space.evaluate(candidates)
@@ -52,7 +52,7 @@ def main() -> None:
     parser.set_defaults(seeds=range(5))
     given, options = parser.parse_known_args()
 
-    def run(task: str, seed: int) -> tuple[Config, dict[str, Any]]:
+    def run(task: str, seed: int) -> tuple[BackpropNeatConfig, dict[str, Any]]:
         keys = [f"--target.data={task}", f"--seed={seed}", "--wandb.mode=disabled"]
         config = parse_config(["--config=backprop_neat", *keys, *options])
         config.out = str(given.results / f"{task}-{seed}-{identity(config)}")

@@ -16,11 +16,11 @@ from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
-from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
 from cenas_pl.pipeline.lifetime import started
 from cenas_pl.pipeline.stages import open_system, run_pipeline
 from cenas_pl.running.folder import identity
+from cenas_pl.systems.cenas.settings import CenasConfig
 from cenas_pl.systems.cenas.system import Cenas
 
 from .resumable import arguments, clock_for, kept
@@ -59,7 +59,7 @@ def per_class(scale: float) -> int:
     return max(LEAST_PER_CLASS, round(scale * FULL_PER_CLASS))
 
 
-def scaled(config: Config, scale: float) -> Config:
+def scaled(config: CenasConfig, scale: float) -> CenasConfig:
     """With fewer epochs, generations and target images."""
 
     def less(section: Any, least: int, *keys: str) -> Any:
@@ -80,11 +80,12 @@ def scaled(config: Config, scale: float) -> Config:
     )
 
 
-def source_seconds(config: Config) -> float:
+def source_seconds(config: CenasConfig) -> float:
     """Train the source, which the run then finds in the cache, and remember what that took."""
     system, clock = open_system(config), clock_for(config)
     if not isinstance(system, Cenas):
         return 0.0
+    cached = system.pool.cached_at(config.source.names[0], config.cache_dir, config.minutes)
 
     def train() -> float:
         with (
@@ -92,15 +93,13 @@ def source_seconds(config: Config) -> float:
             started(system, Path(out), time.monotonic()) as run,
         ):
             began = clock()
-            system.stock.train(run)
+            system.pool.train(run)
             return clock() - began
 
-    return kept(
-        system.stock.cached_at(next(iter(system.stock.origins))).with_suffix(".json"), train
-    )
+    return kept(cached.with_suffix(".json"), train)
 
 
-def measure(config: Config) -> dict[str, Any]:
+def measure(config: CenasConfig) -> dict[str, Any]:
     """A run that was interrupted has no time."""
     resumed, clock = Path(str(config.out)).exists(), clock_for(config)
     seconds = source_seconds(config) - clock()
@@ -151,7 +150,7 @@ def main() -> None:
     if not 0 < given.scale <= 1:
         parser.error("--scale must be above 0 and at most 1")
 
-    def configured(seed: int, task: str, arm: str) -> Config:
+    def configured(seed: int, task: str, arm: str) -> CenasConfig:
         files = [
             f"--config={name}" for name in ARMS.get(arm, arm).replace("{task}", task).split("+")
         ]

@@ -36,7 +36,7 @@ Trace = list[tuple[float, float]]
 
 
 def trace(config: Config, seconds: float) -> Trace:
-    space, clock = open_system(config).candidates, clock_for(config)  # type: ignore[attr-defined]
+    space, clock = open_system(config).space, clock_for(config)  # type: ignore[attr-defined]
     space.evaluate([Candidate(space.sample(Random(-1)))])  # Pays for one-off set-up.
     found: Trace = []
     began = clock()

@@ -15,9 +15,9 @@ from typing import Any
 
 import torch
 
-from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
 from cenas_pl.running.folder import identity
+from cenas_pl.systems.multitask.settings import MultitaskConfig
 from cenas_pl.systems.multitask.system import Multitask
 from cenas_pl.training import fit
 from evolution.engine import search
@@ -28,16 +28,16 @@ ARMS = ("evolved", "separate", "separate_long", "trunk", "unaligned")
 TASKS = ["--target.data=[mnist,usps,cifar10,stl10]", "--target.per_class=20"]
 
 
-def measure(config: Config, arm: str) -> dict[str, Any]:
+def measure(config: MultitaskConfig, arm: str) -> dict[str, Any]:
     if arm == "unaligned":
         config = replace(config, multitask=replace(config.multitask, align_classes=False))
     system, clock = Multitask(config), clock_for(config)
     began = clock()
     torch.manual_seed(config.seed)
-    network = system.network(system.candidates.plain.routes, None)
+    network = system.network(system.space.plain.routes, None)
     if arm == "evolved":
-        outcome = search(system.candidates, config.search, seed=config.seed)
-        winner = system.finalists(outcome)[0]
+        outcome = search(system.space, config.search, seed=config.seed)
+        winner = (outcome.population or outcome.best)[0]
         network = system.network(winner.genome, outcome.weights(winner))
     elif arm.startswith("separate"):
         network = system.separate(network.cost()["params"])
@@ -48,7 +48,7 @@ def measure(config: Config, arm: str) -> dict[str, Any]:
     return {"seconds": clock() - began} | system.test(network) | network.cost()
 
 
-def search_steps(config: Config) -> float:
+def search_steps(config: MultitaskConfig) -> float:
     """Those that the last champion's weights have been through."""
     settings, generations = config.multitask, config.search.last_generation
     assert generations is not None and settings.images is not None

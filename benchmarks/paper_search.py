@@ -55,7 +55,7 @@ def main() -> None:
     config = parse_config([f"--config={given.task}", f"--data_dir={given.data_dir}", *options])
     system, clock = open_system(config), clock_for(config)
     with tempfile.TemporaryDirectory() as out, started(system, Path(out), time.monotonic()) as run:
-        space = system.space(run)
+        space = system.prepare(run).space
     assert isinstance(space, EvolvedSpace)
     scored: list[tuple[Candidate, float]] = []
 

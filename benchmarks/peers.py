@@ -4,17 +4,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
 from cenas_pl.models.base import as_floats
 from cenas_pl.models.graph import GraphNetwork
+from cenas_pl.systems.cenas.settings import CenasConfig
 from cenas_pl.systems.cenas.sources.loading import timm_model
 from cenas_pl.systems.cenas.sources.tracing import trace
 from cenas_pl.systems.cenas.surgery.head import solve_head
@@ -40,7 +40,7 @@ STEPS = 300
 PRUNING_STEPS = 40
 
 
-def fine_tuned(config: Config, distilled: bool) -> list[dict[str, Any]]:
+def fine_tuned(config: CenasConfig, distilled: bool) -> list[dict[str, Any]]:
     task = ImageTask(config)
     networks: dict[str, GraphNetwork] = {}
     for name, sizes in MODELS.items():
@@ -57,7 +57,7 @@ def one_fine_tune(arguments: Sequence[str]) -> None:
     print(_trained(task, {"plain": job})[0]["test_accuracy"])
 
 
-def pruned(config: Config, budgets: Sequence[float]) -> list[dict[str, Any]]:
+def pruned(config: CenasConfig, budgets: Sequence[float]) -> list[dict[str, Any]]:
     task, (name, sizes) = ImageTask(config), PRUNED
     networks = {
         f"{name} at {size} px, pruned to {macs:g}": network
@@ -115,7 +115,7 @@ def _pruning(
 
 def _plainly(task: ImageTask, networks: dict[str, GraphNetwork]) -> dict[str, Job]:
     """Each network under each recipe, with shifts and flips."""
-    jobs, config = dict[str, Job](), task.config
+    jobs, config = dict[str, Job](), cast(CenasConfig, task.config)
     plain = replace(config.finetune, turn=0, zoom=0, colour=0, epochs=1)
     for (name, network), (title, (frozen, rate)) in product(networks.items(), RECIPES.items()):
         recipe = replace(plain, learning_rate=rate, min_steps=min(plain.min_steps, STEPS))
@@ -127,7 +127,7 @@ def _plainly(task: ImageTask, networks: dict[str, GraphNetwork]) -> dict[str, Jo
 
 def _as_ours(task: ImageTask, networks: dict[str, GraphNetwork]) -> dict[str, Job]:
     """With all that our finalists get: rebased norms, the teacher's views and the recipe."""
-    config, train, jobs = task.config, task.data.train, dict[str, Job]()
+    config, train, jobs = cast(CenasConfig, task.config), task.data.train, dict[str, Job]()
     teacher = FrozenTeacher(config.distill.timm_teachers)
     teacher.learn(train, len(task.classes), config.trainer)
     views = draw_views(train, len(task.classes), config.distill, config.finetune)

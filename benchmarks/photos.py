@@ -16,13 +16,13 @@ import msgspec
 import numpy as np
 from scipy.stats import spearmanr
 
-from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
 from cenas_pl.deploy.latency import latency_ms
 from cenas_pl.models.base import Network
 from cenas_pl.models.graph import Graph, GraphNetwork
 from cenas_pl.pipeline.lifetime import started
 from cenas_pl.pipeline.stages import evolve, run_pipeline
+from cenas_pl.systems.cenas.settings import CenasConfig
 from cenas_pl.systems.cenas.system import Cenas
 
 from . import peers
@@ -39,7 +39,7 @@ RANKED = 12
 Row = dict[str, Any]
 
 
-def evolved(config: Config) -> Row:
+def evolved(config: CenasConfig) -> Row:
     with tempfile.TemporaryDirectory() as config.out:
         folder = run_pipeline(config, time.monotonic())
         result, card = (
@@ -49,20 +49,21 @@ def evolved(config: Config) -> Row:
     return result["model"] | extras | {"architecture": card["architecture"]}
 
 
-def ranked(config: Config) -> list[Row]:
+def ranked(config: CenasConfig) -> list[Row]:
     """Candidates from the fittest of a search to the least fit, each trained in full."""
     system = Cenas(config)
     with tempfile.TemporaryDirectory() as folder, started(system, Path(folder), 0) as run:
-        best = evolve(system.space(run), run).best
+        prepared = system.prepare(run)
+        best = evolve(prepared.space, run).best
         records = [best[round(at)] for at in np.linspace(0, len(best) - 1, RANKED)]
-        jobs = [system.job(system.network(r.genome, None), final=True) for r in records]
+        jobs = [prepared.job(prepared.network(r.genome, None), final=True) for r in records]
     peers.fit_all(jobs, config.trainer)
     figures = (system.test(cast(Network, job.network)) for job in jobs)
     return [record.metrics | tested for record, tested in zip(records, figures, strict=True)]
 
 
 def correlations(rows: list[Row]) -> Row:
-    """Spearman's, with test accuracy. `accuracy` is the held-out one, without the charges."""
+    """Spearman's, with test accuracy. `accuracy` is the held-out one, without the penalty."""
     final = [row["test_accuracy"] for row in rows]
     return {
         name: round(float(spearmanr([row[name] for row in rows], final).statistic), 2)
@@ -70,7 +71,7 @@ def correlations(rows: list[Row]) -> Row:
     }
 
 
-def peer(arm: str, config: Config, budgets: list[float]) -> list[Row]:
+def peer(arm: str, config: CenasConfig, budgets: list[float]) -> list[Row]:
     if arm == "pruning":
         return peers.pruned(config, [*budgets, 2 * max(budgets)])
     return peers.fine_tuned(config, distilled=arm == "finetune_distilled")

@@ -12,10 +12,10 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
 from cenas_pl.pipeline.lifetime import started
 from cenas_pl.pipeline.stages import run_pipeline
+from cenas_pl.systems.recurrent_node.settings import RecurrentNodeConfig
 from cenas_pl.systems.recurrent_node.system import RecurrentNodes
 from evolution.genomes.recurrent_node import LSTM, SEEDS, Tree, parse
 
@@ -72,7 +72,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 
-def configure(task: str, data: Path, out: Path, options: Sequence[str]) -> Config:
+def configure(task: str, data: Path, out: Path, options: Sequence[str]) -> RecurrentNodeConfig:
     files = {key: data / name for key, name in FILES[task].items()}
     given = [f"--{key}={value}" for key, value in (COMMON | SETTINGS[task] | files).items()]
     return parse_config(
@@ -80,7 +80,7 @@ def configure(task: str, data: Path, out: Path, options: Sequence[str]) -> Confi
     )
 
 
-def evolved(config: Config) -> dict[str, Any]:
+def evolved(config: RecurrentNodeConfig) -> dict[str, Any]:
     """The playoff's winner, even if the LSTM was delivered in its place."""
     result = json.loads((run_pipeline(config, time.monotonic()) / "result.json").read_bytes())
     node = next(each["node"] for each in result["front"] if each["node"] != str(LSTM))
@@ -88,7 +88,7 @@ def evolved(config: Config) -> dict[str, Any]:
 
 
 def compared(
-    config: Config, nodes: Mapping[str, Tree], seeds: Sequence[int], folder: Path
+    config: RecurrentNodeConfig, nodes: Mapping[str, Tree], seeds: Sequence[int], folder: Path
 ) -> dict[str, Any]:
     system = RecurrentNodes(config)
     networks = {name: [system.network(tree) for _ in seeds] for name, tree in nodes.items()}

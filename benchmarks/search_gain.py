@@ -19,7 +19,6 @@ from typing import Any
 
 import torch
 
-from cenas_pl.config import Config
 from cenas_pl.config.parser import parse_config
 from cenas_pl.models.base import Network
 from cenas_pl.models.graph import GraphNetwork
@@ -29,6 +28,7 @@ from cenas_pl.pipeline.stages import evolve, open_system
 from cenas_pl.running.folder import identity
 from cenas_pl.running.run import Run
 from cenas_pl.systems.base import Finalist
+from cenas_pl.systems.cenas.settings import CenasConfig
 from cenas_pl.systems.cenas.solved import SolvedSpace
 from cenas_pl.systems.cenas.sources.builtin import convnet
 from cenas_pl.systems.cenas.system import Cenas
@@ -42,14 +42,14 @@ HAND_MADE = 32, 56, 88
 
 
 class Task:
-    def __init__(self, config: Config, scratch: Path) -> None:
+    def __init__(self, config: CenasConfig, scratch: Path) -> None:
         self.config, self.scratch = config, scratch
         system = open_system(self.config)
         assert isinstance(system, Cenas)
         self.system = system
         with self.run("shared") as run:
-            self.space = system.space(run)
-            system.baseline(run)
+            self.prepared = system.prepare(run)
+        self.space = self.prepared.space
 
     def run(self, name: str) -> AbstractContextManager[Run]:
         (folder := self.scratch / self.config.name / name).mkdir(parents=True)
@@ -58,18 +58,19 @@ class Task:
     def measure(self, arm: str, seed: int) -> dict[str, Any]:
         algorithm = "random" if arm == "random" else self.config.search.algorithm
         search = replace(self.config.search, algorithm=algorithm)
-        self.system.config = replace(self.config, seed=seed, search=search)
+        self.system.config = replace(self.prepared.config, seed=seed, search=search)
+        self.prepared.config = self.system.config
         with self.run(f"{arm}-{seed}") as run:
             network = self.hand_made(run) if arm == "hand_made" else self.searched(run)
         return self.system.test(network) | network.cost()
 
     def searched(self, run: Run) -> Network:
-        records = self.system.finalists(evolve(self.space, run))
-        finalists = [Finalist(r, self.system.network(r.genome, None)) for r in records]
-        return finetune(self.system, run, finalists)[0].network
+        records = self.prepared.finalists(evolve(self.space, run), run)
+        finalists = [Finalist(r, self.prepared.network(r.genome, None)) for r in records]
+        return finetune(self.prepared, run, finalists)[0].network
 
     def hand_made(self, run: Run) -> Network:
-        config, source, train = run.config, self.system.stock.data, self.system.data.train
+        config, source, train = self.system.config, self.system.pool.data, self.system.data.train
         assert source and config.budget.params and len(source.classes) == len(self.system.classes)
 
         def build(percent: int) -> GraphNetwork:
@@ -83,7 +84,7 @@ class Task:
         assert isinstance(self.space, SolvedSpace)
         network.clear_head()
         self.space.readied(network.to(self.space.device)).cpu()
-        run.fit({"winner": self.system.job(network, final=True)}, 1)
+        run.fit({"winner": self.prepared.job(network, final=True)}, 1)
         return network
 
 

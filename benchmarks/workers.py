@@ -32,7 +32,7 @@ def demo_space(folder: Path) -> Space:
     settings = {"source.epochs": 0, "wandb.mode": "disabled", "trainer.accelerator": "cpu"}
     system = open_system(make_config(["demo"], settings, {"data_dir": folder, "cache_dir": folder}))
     with started(system, folder, time.monotonic()) as run:
-        return system.space(run)
+        return system.prepare(run).space
 
 
 def warm(pool: Pool, space: Space, candidates: Sequence[Candidate]) -> Evaluate:

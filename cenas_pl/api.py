@@ -75,15 +75,14 @@ def _settings(data: Any, config: PathLike | None, source: Any, sections: dict[st
         section["model"] = module
     files = [] if config is None else [os.fspath(config)]
     configure = partial(make_config, files, sections, {"source": section})
-    if data is None or isinstance(data, str | os.PathLike):
-        settings = configure(data=data)
-    else:
-        settings = configure(data=_saved_dataset(data, configure(data=".")))
     if own:
         from .systems.cenas.sources.loading import adopt
 
-        settings.source.model = str(adopt(module, expanded(settings.cache_dir), **inputs))
-    return settings
+        cache_dir = expanded(configure(data=None if data is None else ".").cache_dir)
+        section["model"] = adopt(module, cache_dir, **inputs)
+    if data is None or isinstance(data, str | os.PathLike):
+        return configure(data=data)
+    return configure(data=_saved_dataset(data, configure(data=".")))
 
 
 def _saved_dataset(data: Any, settings: Config) -> Path:

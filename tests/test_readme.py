@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text()
 BRIEFLY = (
-    "--source.epochs 0.02 --finetune.epochs 0.05 --finetune.min_steps 0 --finetune.finalists 1 "
+    "--finetune.epochs 0.05 --finetune.min_steps 0 --finetune.finalists 1 "
     "--search.population 2 --search.evaluations 3 --expansion.images 40 --distill.views 10 "
     "--target.size 32 --target.per_class 4 --expansion.sizes [32]"
 )
@@ -33,7 +33,9 @@ def test_the_commands(cenas, photos, offline_timm, tmp_path, monkeypatch):
     commands = re.findall(r"cenas (.*)", lines.replace("python train.py", "cenas train"))
     assert len(commands) == 4
     for command in commands:
-        ended = cenas(*shlex.split(f"{command} {BRIEFLY * command.startswith('train')}"))
+        if command.startswith("train"):
+            command += f" {BRIEFLY}" + " --source.epochs 0.02" * ("photos" not in command)
+        ended = cenas(*shlex.split(command))
         assert ended.status == 0, ended.err
         if command.startswith("predict"):
             assert len(ended.out.splitlines()) == 1 + 30

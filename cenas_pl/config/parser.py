@@ -2,19 +2,21 @@
 
 import argparse
 import os
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import is_dataclass
-from functools import reduce
+from functools import cache, reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any, NoReturn
 
 from datamodules.disk import expanded
 
 from ..errors import UserError
+from ..plugins import bundled_systems, config_type
+from .merging import Settings, merged, system_of
 from .reading import Bare, read_file, read_text
 from .schema import Config
-from .values import HINTS, Values, flatten, takes_text_only
+from .values import defaults, flatten, hints, known_hints, takes_text_only
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel has the configs inside the package, a checkout beside it.
@@ -22,9 +24,6 @@ BUNDLED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 INCLUDE = "__include__"
 MAX_FILES = 32
-_DASHED = {key.replace("_", "-"): key for key in HINTS}
-
-Setting = tuple[str, Any]
 
 
 class Parser(argparse.ArgumentParser):
@@ -49,37 +48,32 @@ def find_config(name: str, including: Path | None = None) -> Path:
     raise UserError(f"no config file {name!r}; the bundled ones are {', '.join(bundled_names())}")
 
 
-def make_config(files: Sequence[str], *overrides: Mapping[str, Any], data: object = None) -> Config:
-    """Overrides, nested or dotted, win over files, and later ones over earlier.
+def make_config(files: Sequence[str], *overrides: Mapping[str, Any], data: object = None) -> Any:
+    """The chosen system's `Config`. Overrides, nested or dotted, win over files, and later ones
+    over earlier.
 
+    With no files, a system starts from the bundled config of its name, and `cenas` from the demo.
     With `data`, files that choose no system or source of their own build on the photos config.
     """
-    names = files or (["demo"] if data is None else [])
-    settings = [setting for name in names for setting in _settings(find_config(name), [])]
-    if data is not None:
-        if not {"system", "source.model", "source.data"} & {key for _, (key, _) in settings}:
-            settings[:0] = _settings(BUNDLED / "photos.yaml", [])
-        overrides = (*overrides, {"target.data": data})
-    values = Values()
-    for path, (key, value) in settings:
-        try:
-            values.set(key, value)
-        except UserError as error:
-            raise UserError(f"{path}: {error}") from None
-    for override in overrides:
-        for key, value in flatten(override):
-            values.set(key, value)
-    return values.config()
+    given = Settings([*overrides, {} if data is None else {"target.data": data}])
+    stack = _stack(files)
+    if (system := system_of([*stack, given])) != Config.system:
+        stack = stack or _stack([system] * (system in bundled_names()))
+    elif data is None:
+        stack = stack or _stack(["demo"])
+    elif not any(map(_chooses_source, stack)):
+        stack = _stack([str(BUNDLED / "photos.yaml")]) + stack
+    return merged([*stack, given])
 
 
-def parse_config(arguments: Sequence[str]) -> Config:
-    """From the arguments of `cenas train`."""
-    files, photos, overrides = [], [], []
+def parse_config(arguments: Sequence[str]) -> Any:
+    """The `Config` for the arguments of `cenas train`."""
+    files, photos, options, helping = [], [], [], False
     words = iter(arguments)
     for word in words:
         if word in ("-h", "--help"):
-            _help().print_help()
-            raise SystemExit(0)
+            helping = True
+            continue
         if not word.startswith("--"):
             photos.append(word)
             continue
@@ -89,8 +83,16 @@ def parse_config(arguments: Sequence[str]) -> Config:
         if key == "config":
             files.append(text)
         else:
-            key = _DASHED.get(key, key)
-            overrides.append({key: _option_value(key, text)})
+            options.append((key, text))
+    chosen = Settings([{key: text} for key, text in options])
+    own = config_type(system_of([*_stack(files), chosen]))
+    if helping:
+        _help(own).print_help()
+        raise SystemExit(0)
+    known = known_hints(own)
+    dashed = {key.replace("_", "-"): key for key in known}
+    options = [(dashed.get(key, key), text) for key, text in options]
+    overrides = [{key: _option_value(key, text, known)} for key, text in options]
     if len(photos) > 1:
         raise UserError(
             f"one data set is expected, not {photos[:3]}; "
@@ -103,14 +105,26 @@ def parse_config(arguments: Sequence[str]) -> Config:
     return make_config(files, *overrides, data=photos[0] if photos else None)
 
 
-def _option_value(key: str, text: str) -> Any:
+def _option_value(key: str, text: str, known: Mapping[str, Any]) -> Any:
     """Lists and mappings are YAML, which covers JSON and how W&B agents write them."""
-    if text[:1] + text[-1:] in ("[]", "{}") and not takes_text_only(key):
+    if text[:1] + text[-1:] in ("[]", "{}") and not takes_text_only(known, key):
         return read_text(text, f"--{key}")
     return Bare(text)
 
 
-def _settings(path: Path, opened: list[Path]) -> Iterator[tuple[Path, Setting]]:
+def _stack(files: Sequence[str]) -> list[Settings]:
+    return [settings for name in files for settings in _settings(find_config(name), [])]
+
+
+def _chooses_source(settings: Settings) -> bool:
+    try:
+        keys = {key for each in settings.mappings for key, _ in flatten(each, known_hints())}
+    except UserError:  # It is raised again, with the file's name, when the settings are merged.
+        return False
+    return bool(keys & {"system", "source.model", "source.data"})
+
+
+def _settings(path: Path, opened: list[Path]) -> Iterator[Settings]:
     """What the file's includes set, and then what it does."""
     opened.append(path)
     if len(opened) > MAX_FILES:
@@ -123,37 +137,39 @@ def _settings(path: Path, opened: list[Path]) -> Iterator[tuple[Path, Setting]]:
     names = content.pop(INCLUDE, [])
     for name in names if isinstance(names, list) else [names]:
         yield from _settings(find_config(str(name), path), opened)
-    settings = list(flatten(content))
-    for key, times in Counter(key for key, _ in settings).items():
-        if times > 1:
-            raise UserError(f"{path}: {key} is given twice; keep one")
-    yield from ((path, setting) for setting in settings)
+    name = path.resolve().with_suffix("")
+    yield Settings([content], path, any(name == BUNDLED.resolve() / n for n in bundled_names()))
 
 
-def _help() -> Parser:
+def _help(own: type[Config]) -> Parser:
+    """For the keys of all bundled systems, and of the chosen one."""
     from docstring_parser import parse_from_object
 
+    documented = cache(parse_from_object)
     parser = Parser(
         prog="cenas train",
         usage="cenas train [PHOTOS] [--config FILE] [--KEY VALUE]...",
         description=f"{Config.__doc__} With no arguments it runs a demo.",
-        epilog="The defaults shown hold where the config does not set a key.",
+        epilog=f"The bundled systems are {', '.join(bundled_systems())}. "
+        "The defaults shown hold where the config does not set a key.",
     )
     parser.add_argument("PHOTOS", help="Short for --config photos --target.data PHOTOS.")
     parser.add_argument(
         "--config", metavar="FILE", help=f"A YAML file, or one of {', '.join(bundled_names())}."
     )
-    defaults = Config()
-    sections: dict[str, Any] = {"": Config}
-    sections |= {f"{key}.": hint for key, hint in HINTS.items() if is_dataclass(hint)}
-    for prefix, section in sections.items():
-        group = parser.add_argument_group(prefix[:-1], section.__doc__) if prefix else parser
-        for owner in section.__mro__[:-1]:
-            for field in parse_from_object(owner).params:
+    groups: dict[str, Any] = {"": parser}
+    for each in (own, *(system.config_type for system in bundled_systems().values())):
+        known, values = hints(each), defaults(each)
+        sections: dict[str, Any] = {"": each}
+        sections |= {f"{k}.": hint for k, hint in known.items() if is_dataclass(hint)}
+        for prefix, section in sections.items():
+            if prefix not in groups:
+                groups[prefix] = parser.add_argument_group(prefix[:-1], section.__doc__)
+            for field in (f for owner in section.__mro__[:-1] for f in documented(owner).params):
                 key = prefix + field.arg_name
-                if key in HINTS and f"--{key}" not in parser._option_string_actions:
-                    default = reduce(getattr, key.split("."), defaults)
+                if key in known and f"--{key}" not in parser._option_string_actions:
+                    default = reduce(getitem, key.split("."), values)
                     shown = "" if default in (None, [], {}) else f" Default: {default}"
                     text = f"{field.description}{shown}".replace("%", "%%")
-                    group.add_argument(f"--{key}", metavar="X", help=text)
+                    groups[prefix].add_argument(f"--{key}", metavar="X", help=text)
     return parser

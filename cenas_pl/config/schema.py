@@ -1,19 +1,26 @@
-"""Every config key. Attribute docstrings are the command line's help."""
+"""The keys that all systems share. Attribute docstrings are the command line's help."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from platformdirs import user_cache_dir
 
 from evolution.settings import SearchSettings
 
 from ..errors import UserError
-from ..systems.amoebanet.settings import AmoebaNet
-from ..systems.backprop_neat.settings import BackpropNeat
-from ..systems.codeepneat.settings import CoDeepNeat
-from ..systems.multitask.settings import Multitask
-from ..systems.recurrent_node.settings import RecurrentNode
 from .checks import at_least, within
+
+AUGMENTATIONS = ("shift", "flip", "turn", "zoom", "colour")
+
+
+class NoEffect(NamedTuple):
+    """Why a key does nothing in some config."""
+
+    switch: str
+    """The key whose value makes it so."""
+    reason: str
+    """It ends the sentence "KEY has no effect, since ..."."""
 
 
 @dataclass
@@ -65,28 +72,11 @@ class Recipe:
 
 
 @dataclass
-class Source(Recipe):
-    """The trained networks that the search starts from."""
-
-    model: str | list[str] = "convnet"
-    """A built-in network, `timm/NAME`, an earlier run's folder, or a list of these."""
-    data: str | None = None
-    """What a built-in network is trained on."""
-    classes: list[str] | None = None
-    """Train it on these classes only."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.model:
-            raise UserError("source.model must name at least one network")
-
-
-@dataclass
 class Target:
     """The new job."""
 
     data: str | list[str] = "digits"
-    """A named set, a folder per class, a CSV or an .npz; for `multitask`, a list of these."""
+    """A named set, a folder per class, a CSV or an .npz; for several tasks, a list of these."""
     test: str | None = None
     """Test data kept elsewhere. With none here or in `data`, a fifth is held out."""
     size: int | None = None
@@ -117,61 +107,19 @@ class Budget:
     def limits(self) -> dict[str, float]:
         return {name: limit for name, limit in vars(self).items() if limit is not None}
 
-
-@dataclass
-class Expansion:
-    """The conceptual-expansion search space."""
-
-    alphas: Literal["solved", "evolved", "inherited", "scratch"] = "solved"
-    """`solved` by least squares or `evolved` as in the paper. Its NAS baselines have no alphas:
-    their weights are `inherited` from the source and the parents, or start from `scratch`."""
-    repair: bool = True
-    """With `solved`, mend each cut by least squares. Without, filters are only sliced away."""
-    sizes: list[int] = field(default_factory=list)
-    """Input sizes to choose from, as sides of squares of that area; by default the target's."""
-    images: int | None = 1000
-    """How many images score a candidate; null for the whole training set."""
-    candidate_epochs: float = 0
-    """With `inherited` or `scratch`, each candidate is trained this long before it is scored."""
-
-    def __post_init__(self) -> None:
-        at_least(self, 0, "candidate_epochs")
-        at_least(self, 2, "images")
-        if not all(4 <= size <= 1024 for size in self.sizes):
-            raise UserError(f"expansion.sizes must be from 4 to 1024: {self.sizes}")
-
-
-@dataclass
-class Distill:
-    """Soft labels for the finalists."""
-
-    teacher: str | list[str] | None = "baseline"
-    """`baseline` for the fine-tuned source, one or more frozen `timm/NAME`, or null for none."""
-    views: int = 100_000
-    """How many augmented views the teacher labels, and at least two for each image."""
-    mix: float = 0.5
-    """The share of views that blend two images."""
-    replay: float = 0.0
-    """The share of views that show the source's training images, which only the teacher labels."""
-    weight: float = 0.7
-    """The teacher's share of each label."""
-
-    def __post_init__(self) -> None:
-        at_least(self, 1, "views")
-        if not all(name.startswith("timm/") for name in self.timm_teachers):
-            raise UserError(f"distill.teacher must be baseline, timm/NAME or null: {self.teacher}")
-        within(self, 0, 1, "mix", "replay", "weight")
-
-    @property
-    def timm_teachers(self) -> list[str]:
-        if isinstance(self.teacher, list):
-            return self.teacher
-        return [] if self.teacher in (None, "baseline") else [str(self.teacher)]
+    def refuse_latency(self, system: str) -> None:
+        """For a system that can only count its costs."""
+        if self.latency_ms is not None:
+            raise UserError(
+                f"the system {system} cannot hold budget.latency_ms; use budget.macs or params"
+            )
 
 
 @dataclass
 class Finetune(Recipe):
     """How finalists are trained and chosen."""
+
+    KEY = "finetune"
 
     finalists: int = 4
     """How many candidates leave the search."""
@@ -181,15 +129,13 @@ class Finetune(Recipe):
     """The first round of successive halving, as a share of the epochs; 0 trains all in full."""
     holdout: float = 0.1
     """The share of training data that judges finalists; with 0, training data does."""
-    frozen: float = 0.0
-    """With `cenas`, this share of a finalist's layers, from the first on, is not trained."""
     baseline: bool = True
-    """Also fine-tune the source plainly, for comparison."""
+    """Also train the system's baseline, for comparison."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         at_least(self, 1, "finalists", "keep")
-        within(self, 0, 1, "trial", "frozen")
+        within(self, 0, 1, "trial")
         within(self, 0, 0.5, "holdout")
 
 
@@ -215,10 +161,13 @@ class Ray:
 class Config:
     """Evolve a small network for a new job."""
 
+    SEARCHED: ClassVar[tuple[str, ...]] = ()
+    """The keys that a system searches over unless they are `explicit`."""
+
     name: str = "run"
     """Starts the name of the run folder."""
     system: str = "cenas"
-    """What evolves: cenas, amoebanet, codeepneat, backprop_neat, recurrent_node or multitask."""
+    """What evolves: a bundled system's name, or package.module.Class."""
     out: str | None = None
     """The run folder, by default runs/NAME-HASH. The same command again resumes it."""
     seed: int = 0
@@ -229,31 +178,43 @@ class Config:
     """Holds NAME.npz for named sets."""
     cache_dir: str = user_cache_dir("cenas", appauthor=False)
     """Holds trained sources and decoded images, shared between runs."""
-    source: Source = field(default_factory=Source)
     target: Target = field(default_factory=Target)
     budget: Budget = field(default_factory=Budget)
     search: SearchSettings = field(default_factory=SearchSettings)
-    expansion: Expansion = field(default_factory=Expansion)
-    amoebanet: AmoebaNet = field(default_factory=AmoebaNet)
-    codeepneat: CoDeepNeat = field(default_factory=CoDeepNeat)
-    backprop_neat: BackpropNeat = field(default_factory=BackpropNeat)
-    recurrent_node: RecurrentNode = field(default_factory=RecurrentNode)
-    multitask: Multitask = field(default_factory=Multitask)
-    distill: Distill = field(default_factory=Distill)
     finetune: Finetune = field(default_factory=Finetune)
     trainer: dict[str, Any] = field(default_factory=dict)
     """Arguments of Lightning's Trainer, as --trainer.devices 2."""
     wandb: Wandb = field(default_factory=Wandb)
     ray: Ray = field(default_factory=Ray)
+    explicit: list[str] = field(default_factory=list, compare=False)
+    """The keys that you set yourself, which no search changes. It is filled in for you."""
 
     def __post_init__(self) -> None:
         within(self, 0, 2**32 - 1, "seed")
         at_least(self, 0.01, "minutes")
-        if self.wants_front and self.search.objectives == ["fitness"]:
-            self.search.objectives = ["fitness", "min:macs"]
 
-    @property
-    def wants_front(self) -> bool:
-        """With no budget, the default method trains a front of sizes and picks from it."""
-        solved = self.system == "cenas" and self.expansion.alphas == "solved"
-        return solved and not self.budget.limits
+    def unused(self) -> Mapping[str, NoEffect]:
+        """The keys and whole sections that the values of others leave without effect."""
+        return {}
+
+    def no_effect(self, key: str) -> NoEffect | None:
+        causes = (why for name, why in self.unused().items() if f"{key}.".startswith(f"{name}."))
+        return next((why for why in causes if why.switch != key), None)
+
+    def used(self) -> dict[str, Any]:
+        """As nested plain data, without the keys that have no effect."""
+
+        def pruned(section: dict[str, Any], prefix: str) -> dict[str, Any]:
+            return {
+                name: pruned(value, f"{prefix}{name}.") if isinstance(value, dict) else value
+                for name, value in section.items()
+                if isinstance(value, dict) or not self.no_effect(prefix + name)
+            }
+
+        return pruned(asdict(self), "")
+
+
+def without_images(system: str) -> dict[str, NoEffect]:
+    """For `Config.unused` of a system that reads no images."""
+    keys = ["target.size", "target.per_class", *(f"finetune.{name}" for name in AUGMENTATIONS)]
+    return dict.fromkeys(keys, NoEffect("system", f"{system} reads no images"))

@@ -4,17 +4,16 @@ import difflib
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, is_dataclass
-from functools import partial
+from dataclasses import MISSING, asdict, fields, is_dataclass
+from functools import cache, partial
 from os import PathLike, fspath
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
-from evolution.settings import SearchSettings
-
 from ..errors import UserError
+from ..plugins import bundled_systems
 from .reading import Bare
 from .schema import Config
 
@@ -29,39 +28,59 @@ _KINDS = {
 }
 
 
-def keys(section: Any = Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Every dotted key with its type, sections included."""
-    for name, hint in get_type_hints(section).items():
-        yield prefix + name, hint
-        if is_dataclass(hint):
-            yield from keys(hint, f"{prefix}{name}.")
+Hints = Mapping[str, Any]
+"""Every dotted key with its type, sections included."""
 
 
-HINTS = dict(keys())
+@cache
+def hints(section: Any, prefix: str = "") -> Hints:
+    found, types = {}, get_type_hints(section)
+    for name in (each.name for each in fields(section)):
+        found[prefix + name] = types[name]
+        if is_dataclass(types[name]):
+            found |= hints(types[name], f"{prefix}{name}.")
+    return found
 
 
-def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def known_hints(own: Any = Config) -> Hints:
+    """Those of all bundled systems, and of one more config class."""
+    types = [*(system.config_type for system in bundled_systems().values()), own]
+    return {key: hint for each in types for key, hint in hints(each).items()}
+
+
+def defaults(config_type: Any) -> dict[str, Any]:
+    """As nested plain data, before a config adapts any keys to one another."""
+    values = {
+        each.name: each.default_factory() if each.default is MISSING else each.default  # type: ignore[operator]
+        for each in fields(config_type)
+    }
+    return {name: asdict(v) if is_dataclass(v) else v for name, v in values.items()}  # type: ignore[arg-type]
+
+
+def flatten(values: Mapping[str, Any], known: Hints, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Sections, and `trainer`, are merged key by key. Any other value replaces the one before."""
     for name, value in values.items():
         key = f"{prefix}{name}"
-        if not (is_dataclass(HINTS.get(key)) or key == "trainer"):
+        if not (is_dataclass(known.get(key)) or key == "trainer"):
             yield key, value
         elif isinstance(value, Mapping):
-            yield from flatten(value, f"{key}.")
+            yield from flatten(value, known, f"{key}.")
         elif not _is_null(value):
-            example = next((k for k in HINTS if k.startswith(f"{key}.")), f"{key}.devices")
+            example = next((k for k in known if k.startswith(f"{key}.")), f"{key}.devices")
             raise UserError(f"{key} is a section, not {_shown(value)}; set a key such as {example}")
 
 
 class Values:
-    """The defaults, and what has been set over them."""
+    """The defaults of a config class, and what has been set over them."""
 
-    def __init__(self) -> None:
-        # A `Config` adapts its search to the other keys, which are not known yet.
-        self.tree = asdict(Config()) | {"search": asdict(SearchSettings())}
+    def __init__(self, config_type: Any) -> None:
+        self.config_type, self.hints = config_type, hints(config_type)
+        self.tree = defaults(config_type)
 
     def set(self, key: str, value: Any) -> None:
-        path, hint = _locate(key)
+        if not (found := _locate(self.hints, key)):
+            raise _unknown(self.hints, key)
+        path, hint = found
         section = self.tree
         for name in path[:-1]:
             section = section[name]
@@ -73,7 +92,7 @@ class Values:
 
     def config(self) -> Config:
         try:
-            return msgspec.convert(self.tree, Config)
+            return msgspec.convert(self.tree, self.config_type)
         except msgspec.ValidationError as error:
             raise UserError(str(error.__cause__ or error)) from None
 
@@ -90,27 +109,35 @@ def described(hint: Any) -> str:
     return "null" if hint is NoneType else _KINDS.get(hint, "plain data")
 
 
-def takes_text_only(key: str) -> bool:
-    return key in HINTS and set(_options(HINTS[key])) <= {str, NoneType}
+def takes_text_only(known: Hints, key: str) -> bool:
+    return key in known and set(_options(known[key])) <= {str, NoneType}
 
 
-def _locate(key: str) -> tuple[list[str], Any]:
+def has_key(known: Hints, key: str) -> bool:
+    return _locate(known, key) is not None
+
+
+def _locate(known: Hints, key: str) -> tuple[list[str], Any] | None:
     """The way to a key's value, and its type. Below a mapping, the rest of the key is one name."""
-    if key in HINTS:
-        return key.split("."), HINTS[key]
-    for known, hint in HINTS.items():
-        if get_origin(hint) is dict and key.startswith(f"{known}."):
-            return [*known.split("."), key.removeprefix(f"{known}.")], get_args(hint)[1]
+    if key in known:
+        return key.split("."), known[key]
+    for start, hint in known.items():
+        if get_origin(hint) is dict and key.startswith(f"{start}."):
+            return [*start.split("."), key.removeprefix(f"{start}.")], get_args(hint)[1]
+    return None
+
+
+def _unknown(known: Hints, key: str) -> UserError:
     if key == "config":
-        raise UserError("unknown key config; a file builds on another with __include__: NAME")
+        return UserError("unknown key config; a file builds on another with __include__: NAME")
     name = key.rpartition(".")[2].replace("-", "_")
-    # Every system has epochs, but it is fine-tuning that they all share.
-    namesakes = [k for k in HINTS if k.endswith(f".{name}")]
+    # Several sections have epochs, but it is fine-tuning that all systems share.
+    namesakes = [k for k in known if k.endswith(f".{name}")]
     namesakes = [k for k in namesakes if k.startswith("finetune.")] or namesakes
-    close = partial(difflib.get_close_matches, key, HINTS, 1)
+    close = partial(difflib.get_close_matches, key, known, 1)
     near = close(0.9) or namesakes or close(0.65)
     fix = f"did you mean {' or '.join(near)}?" if near else "see cenas train --help"
-    raise UserError(f"unknown key {key[:80]!r}; {fix}")
+    return UserError(f"unknown key {key[:80]!r}; {fix}")
 
 
 def _typed(value: Any, hint: Any) -> Any:

@@ -62,7 +62,7 @@ def add_class(model: Model, name: str, files: Sequence[Path], out: Path) -> list
     figures: dict[str, float | None] = dict.fromkeys(["test_accuracy", "test_class_mean_accuracy"])
     figures |= grown.cost() | input_figures(grown.input) | {"latency_ms": onnx_latency_ms(exported)}
     with _appearing_whole(out) as folder:
-        save_model(folder, grown, classes, model.preprocessing)
+        save_model(folder, grown, classes, model.preprocessing, model.licences)
         write_atomically(folder / "model.onnx", exported)
         statistics.write(folder)
         if origin:

@@ -21,7 +21,7 @@ from .evaluation import testable
 from .latency import onnx_latency_ms, quartile_ms
 from .onnx_writer import to_onnx
 from .origin import Origin
-from .outputs import Forward, outputs, sample
+from .outputs import Forward, outputs
 from .results import Export
 from .runtime import Session, metadata_for
 
@@ -117,7 +117,7 @@ def _find_data(model: Model, data: str | Path | None, data_dir: Path, cache_dir:
         return _Data(_sample_photos(input), None, [note])
     splits.setup()
     test, notes = testable(splits.test, splits.classes, model.classes, origin)
-    return _Data(sample(test, CHECK_IMAGES).resized(input), splits.train, notes)
+    return _Data(test.sample(CHECK_IMAGES).resized(input), splits.train, notes)
 
 
 def _sample_photos(input: Input) -> Images:
@@ -136,7 +136,7 @@ def _to_int8(content: bytes, train: Images | None, input: Input) -> tuple[bytes,
 
     if train is None:
         raise UserError("int8 is calibrated on the run's images, which were not found; give --data")
-    return to_int8(content, sample(train, CALIBRATION_IMAGES).resized(input))
+    return to_int8(content, train.sample(CALIBRATION_IMAGES).resized(input))
 
 
 def _to_pt2(network: ImageNetwork, classes: list[str]) -> bytes:

@@ -1,4 +1,4 @@
-"""A network or an export run over a set of images, and samples of such sets."""
+"""A network or an export run over a set of images."""
 
 from collections.abc import Callable
 
@@ -20,12 +20,3 @@ def outputs(forward: Forward, images: Images) -> Tensor:
     device = forward.device if isinstance(forward, ImageNetwork) else "cpu"
     batches = images.batches(max(2, BATCH_VALUES // images.input.values))
     return torch.cat([torch.as_tensor(forward(as_floats(x.to(device)))).cpu() for x, _ in batches])
-
-
-def sample(images: Images, count: int) -> Images:
-    """At most `count` images, the same each time, taken from each class in turn."""
-    shuffled = np.random.default_rng(0).permutation(len(images))
-    grouped = shuffled[np.argsort(images.labels.numpy()[shuffled], kind="stable")]
-    labels = images.labels.numpy()[grouped]
-    turns = np.arange(len(images)) - np.searchsorted(labels, labels)
-    return images.subset(np.sort(grouped[np.argsort(turns, kind="stable")[:count]]))

@@ -15,7 +15,6 @@ from datamodules.images.images import Images
 from ..files import MAX_MODEL_BYTES, reading, write_atomically
 from ..models.base import ImageNetwork
 from ..models.grown import tapped, taps_of
-from .outputs import sample
 
 FILE = "features.safetensors"
 IMAGES = 4000
@@ -46,7 +45,7 @@ class Statistics:
         from ..training import infer  # Lightning takes seconds to import, and add-class needs none.
 
         classes, taps = network.head.out_features, taps_of(network)
-        images = sample(train, max(IMAGES, 2 * classes)).resized(network.input)
+        images = train.sample(max(IMAGES, 2 * classes)).resized(network.input)
         features, labels = infer(network, images, trainer, partial(tapped, network, taps))
         return replace(cls.of(features, labels, classes), taps=taps, flip=flip)
 

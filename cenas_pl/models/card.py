@@ -1,7 +1,7 @@
 """model.json. It imports no torch."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ class Card:
     preprocessing: dict[str, Any]
     weights_sha256: str
     architecture: Any
+    licences: dict[str, str | None] = field(default_factory=dict)
+    """By name, the trained networks that it comes from or learned from, and their licences."""
 
 
 @dataclass(frozen=True)

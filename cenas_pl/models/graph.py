@@ -208,11 +208,17 @@ class Unit(nn.Module):
         """Its bias and its batch norm in eval mode, folded into a scale and shift per channel."""
         scale = next(self.parameters()).new_ones(self.layer.width)
         shift = self.conv.bias if self.conv and self.conv.bias is not None else 0 * scale
-        if norm := self.norm:
-            assert norm.running_mean is not None and norm.running_var is not None
-            scale = norm.weight / (norm.running_var + norm.eps).sqrt()
-            shift = (shift - norm.running_mean) * scale + norm.bias
+        if self.norm:
+            scale, offset = folded(self.norm)
+            shift = shift * scale + offset
         return scale, shift
+
+
+def folded(norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
+    """A batch norm in eval mode, as a scale and shift for each channel."""
+    assert norm.running_mean is not None and norm.running_var is not None
+    scale = norm.weight / (norm.running_var + norm.eps).sqrt()
+    return scale, norm.bias - norm.running_mean * scale
 
 
 class GraphNetwork(ImageNetwork):

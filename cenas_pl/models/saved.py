@@ -2,8 +2,7 @@
 
 import hashlib
 import itertools
-import pkgutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
@@ -22,10 +21,10 @@ from datamodules.images.reader import read_image
 
 from ..errors import UserError
 from ..files import MAX_MODEL_BYTES, blaming, reading, write_atomically, write_json
-from . import NETWORKS
 from .base import ImageNetwork, Network
 from .card import FORMAT, Card, read_card
 from .graph import Graph
+from .kinds import kind_of, network_type_of
 
 MAX_MODULES = 20_000
 MAX_VALUES = 2**28
@@ -39,6 +38,7 @@ class Model(nn.Module):
         super().__init__()
         self.network, self.folder = network, folder
         self.classes, self.preprocessing = card.classes, card.preprocessing
+        self.licences = card.licences
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
         return self.network(*inputs, **options)
@@ -65,10 +65,12 @@ def preprocessing_for(input: Input) -> dict[str, Any]:
 
 
 def save_model(
-    folder: Path, network: Network, classes: Sequence[str], preprocessing: dict[str, Any]
+    folder: Path,
+    network: Network,
+    classes: Sequence[str],
+    preprocessing: dict[str, Any],
+    licences: Mapping[str, str | None] | None = None,
 ) -> None:
-    kinds = {path: kind for kind, path in NETWORKS.items()}
-    kind = kinds[f"{type(network).__module__}:{type(network).__name__}"]
     plain = torch.contiguous_format
     weights = safetensors.torch.save(
         {k: v.to("cpu", memory_format=plain, copy=True) for k, v in network.state_dict().items()}
@@ -77,24 +79,23 @@ def save_model(
         preprocessing = preprocessing | preprocessing_for(network.input)
     checksum = hashlib.sha256(weights).hexdigest()
     write_atomically(folder / "model.safetensors", weights)
-    card = Card(FORMAT, kind, list(classes), preprocessing, checksum, network.architecture)
+    kind, architecture = kind_of(type(network)), network.architecture
+    card = Card(
+        FORMAT, kind, [*classes], preprocessing, checksum, architecture, {**(licences or {})}
+    )
     write_json(folder / "model.json", card)
 
 
 def load(run: str | PathLike[str]) -> Model:
     folder = expanded(run)
     card = read_card(folder)
-    if card.network not in NETWORKS:
-        raise UserError(
-            f"{folder} holds the unknown network {card.network[:40]!r}; upgrade cenas-pl"
-        )
-    network_type = pkgutil.resolve_name(NETWORKS[card.network])
+    network_type = network_type_of(card.network)
     with reading(folder / "model.safetensors", MAX_MODEL_BYTES) as content:
         if hashlib.sha256(content).hexdigest() != card.weights_sha256:
             raise ValueError("its checksum is not the one in model.json")
         weights = safetensors.torch.load(content)
     with blaming(folder / "model.json"), torch.random.fork_rng(devices=[]):
-        architecture = msgspec.convert(card.architecture, network_type.architecture_type)
+        architecture: Any = msgspec.convert(card.architecture, network_type.architecture_type)
         _check(_skeleton(network_type, architecture), weights)
         network = network_type(architecture).eval()
         network.load_state_dict(weights)

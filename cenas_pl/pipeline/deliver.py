@@ -11,15 +11,15 @@ from ..deploy.exporting import require_same
 from ..deploy.latency import latency_ms, onnx_latency_ms
 from ..deploy.onnx_writer import to_onnx
 from ..deploy.origin import Origin
-from ..deploy.outputs import outputs, sample
+from ..deploy.outputs import outputs
 from ..deploy.runtime import Session
 from ..deploy.statistics import Statistics
 from ..files import write_atomically, write_json
 from ..models.base import ImageNetwork, Network
 from ..models.saved import save_model
 from ..running.run import Run
-from ..systems.base import Finalist, System
-from ..systems.images import ImageSystem, ImageTask
+from ..systems.base import Finalist, Prepared, System
+from ..systems.images import ImageTask
 from .reporting import write_report
 
 CHECK_IMAGES = 16
@@ -27,6 +27,7 @@ CHECK_IMAGES = 16
 
 def deliver(
     system: System,
+    prepared: Prepared,
     run: Run,
     outcome: Outcome,
     finalists: Sequence[Finalist],
@@ -34,7 +35,7 @@ def deliver(
 ) -> None:
     paths = [".", *(f"front/{place}" for place in range(1, len(finalists)))]
     models = [
-        _save(system, finalist.network, run.folder / path)
+        _save(system, prepared, finalist, run.folder / path)
         for finalist, path in zip(finalists, paths, strict=True)
     ]
     result = {
@@ -49,21 +50,24 @@ def deliver(
         },
         "seconds": time.monotonic() - run.began,
     }
-    write_report(system, run.folder, finalists[0], result)
+    write_report(system, prepared, run.folder, finalists[0], result)
     result["seconds"] = time.monotonic() - run.began
     run.tracker.summarise(result)
     write_json(run.folder / "result.json", result)
 
 
-def _save(system: System, network: Network, folder: Path) -> dict[str, Any]:
+def _save(system: System, prepared: Prepared, finalist: Finalist, folder: Path) -> dict[str, Any]:
     """Write a finalist and any classifiers within it, and return its figures."""
-    save_model(folder, network, system.classes, system.preprocessing())
+    network, licences, config = finalist.network, prepared.licences(finalist), prepared.config
+    save_model(folder, network, system.classes, system.preprocessing(), licences)
     figures = system.test(network) | network.cost()
-    if isinstance(network, ImageNetwork) and isinstance(system, ImageSystem):
-        figures["latency_ms"] = onnx_latency_ms(_write_for_deployment(folder, network, system))
+    if isinstance(network, ImageNetwork) and isinstance(system, ImageTask):
+        figures["latency_ms"] = onnx_latency_ms(
+            _write_for_deployment(folder, network, system, config.finetune.flip)
+        )
     for name, (task, part) in system.parts(network).items():
-        save_model(folder / "tasks" / name, part, task.classes, {})
-        _write_for_deployment(folder / "tasks" / name, part, task)
+        save_model(folder / "tasks" / name, part, task.classes, {}, licences)
+        _write_for_deployment(folder / "tasks" / name, part, task, config.finetune.flip)
     return figures
 
 
@@ -74,14 +78,16 @@ def _baseline_figures(system: System, network: Network) -> dict[str, Any]:
     return figures
 
 
-def _write_for_deployment(folder: Path, network: ImageNetwork, task: ImageTask) -> bytes:
+def _write_for_deployment(
+    folder: Path, network: ImageNetwork, task: ImageTask, flip: bool
+) -> bytes:
     """Write what predict, evaluate, export and add-class need, and return the ONNX file."""
     train, config = task.data.train, task.config
-    Statistics.measure(network, train, config.finetune.flip, config.trainer).write(folder)
+    Statistics.measure(network, train, flip, config.trainer).write(folder)
     Origin.of(config, train.input, train.keys).write(folder)
 
     exported = to_onnx(network, task.classes)
-    few = sample(train, CHECK_IMAGES).resized(network.input)
+    few = train.sample(CHECK_IMAGES).resized(network.input)
     require_same(outputs(Session(exported), few), outputs(network.cpu(), few))
     write_atomically(folder / "model.onnx", exported)
     return exported

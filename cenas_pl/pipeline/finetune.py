@@ -5,17 +5,17 @@ from dataclasses import replace
 
 from ..errors import UserError
 from ..running.run import Run
-from ..systems.base import Finalist, System
+from ..systems.base import Finalist, Prepared
 
 FRONT_SHARE = 0.5
 """The members of a front train for this share of the epochs."""
 
 
-def finetune(system: System, run: Run, finalists: list[Finalist]) -> list[Finalist]:
+def finetune(prepared: Prepared, run: Run, finalists: list[Finalist]) -> list[Finalist]:
     """Train the finalists, and return those worth keeping. The first is the one to deliver."""
     settings = run.config.finetune
     rounds = _rounds(len(finalists), settings.keep, settings.trial)
-    if system.wants_front and len(finalists) > 1:
+    if prepared.wants_front and len(finalists) > 1:
         rounds = [(len(finalists), FRONT_SHARE, len(finalists))]
     retrain = len(finalists) == 1 or settings.holdout > 0
     work = sum(entrants * share for entrants, share, _ in rounds) + retrain
@@ -23,20 +23,20 @@ def finetune(system: System, run: Run, finalists: list[Finalist]) -> list[Finali
     for number, (entrants, share, survivors) in enumerate(rounds, 1):
         jobs = {
             f"round-{number}-finalist-{f.record.id}": replace(
-                system.job(f.network, False), share=share
+                prepared.job(f.network, False), share=share
             )
             for f in finalists
         }
         run.fit(jobs, time_share=entrants * share / work)
         work -= entrants * share
         for finalist in finalists:
-            finalist.scores = system.validate(finalist.network)
+            finalist.scores = prepared.validate(finalist.network)
             figures = {"validation": finalist.validation, **finalist.network.cost()}
             run.log_once(f"round-{number}", finalist.record.id, figures)
-        finalists = system.rank(finalists)[:survivors]
+        finalists = prepared.rank(finalists)[:survivors]
 
     if retrain:
-        run.fit({"winner": system.job(finalists[0].network, final=True)}, time_share=1.0)
+        run.fit({"winner": prepared.job(finalists[0].network, final=True)}, time_share=1.0)
     if not _finite(finalists[0]):
         raise UserError("fine-tuning diverged; lower finetune.learning_rate")
     return list(filter(_finite, finalists))

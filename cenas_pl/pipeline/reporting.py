@@ -1,4 +1,4 @@
-"""Reading the facts off a finished run."""
+"""Collects the facts of a finished run for its report."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,20 +14,24 @@ from ..files import write_atomically
 from ..models.base import Network
 from ..report.facts import Facts, ImageFacts, Mistake
 from ..report.page import render
-from ..systems.base import Finalist, System
-from ..systems.images import ImageSystem
+from ..systems.base import Finalist, Prepared, System
+from ..systems.images import ImageTask
 
 MISTAKES = 12
 
 
-def write_report(system: System, folder: Path, winner: Finalist, result: dict[str, Any]) -> None:
+def write_report(
+    system: System, prepared: Prepared, folder: Path, winner: Finalist, result: dict[str, Any]
+) -> None:
     """`result` is what result.json will hold."""
-    page = render(gather(system, folder, winner, result))
+    page = render(gather(system, prepared, folder, winner, result))
     # A file's name need not be valid Unicode.
     write_atomically(folder / "report.html", page.encode(errors="replace"))
 
 
-def gather(system: System, folder: Path, winner: Finalist, result: Mapping[str, Any]) -> Facts:
+def gather(
+    system: System, prepared: Prepared, folder: Path, winner: Finalist, result: Mapping[str, Any]
+) -> Facts:
     config = system.config
     data = [config.target.data] if isinstance(config.target.data, str) else config.target.data
     records = journal.read(folder / "journal.jsonl", msgspec.Raw)
@@ -37,17 +41,19 @@ def gather(system: System, folder: Path, winner: Finalist, result: Mapping[str, 
         data=", ".join(Path(path).name or path for path in data),
         result=result,
         budget=config.budget.limits,
+        baseline=system.baseline_description,
+        licences=prepared.licences(winner),
         classes=system.classes,
-        notes=system.notes,
+        notes=[*system.notes, *prepared.findings],
         evaluations=[record.metrics for record in records],
         winner=winner.record.metrics,
         drawings=system.drawings(winner.network),
-        explanation=system.explanation(winner),
-        images=_image_facts(system, winner.network) if isinstance(system, ImageSystem) else None,
+        explanation=prepared.explanation(winner),
+        images=_image_facts(system, winner.network) if isinstance(system, ImageTask) else None,
     )
 
 
-def _image_facts(system: ImageSystem, network: Network) -> ImageFacts:
+def _image_facts(system: ImageTask, network: Network) -> ImageFacts:
     data = system.data
     predicted, confidence = (values.numpy() for values in system.answers(network))
     labels = data.test.labels.numpy()

@@ -1,6 +1,5 @@
 """A run from start to end: data, source, search, fine-tuning, run folder."""
 
-import pkgutil
 import random
 import time
 from dataclasses import replace
@@ -13,11 +12,10 @@ from evolution.space import Space
 
 from ..config import Config
 from ..console import progress_bar, say
-from ..errors import UserError
 from ..files import derive_seed
-from ..running.folder import claimed, finished
+from ..plugins import system_type
+from ..running.folder import claimed, finished, record_config
 from ..running.run import Run
-from ..systems import SYSTEMS
 from ..systems.base import Finalist, System
 from .deliver import deliver
 from .finetune import finetune
@@ -35,31 +33,30 @@ def run_pipeline(config: Config, began: float) -> Path:
             say(f"{folder} holds this run, finished")
             return folder
         with started(system, folder, began) as run:
-            space = system.space(run)
-            baseline = system.baseline(run)
-            outcome = evolve(space, run)
+            prepared = system.prepare(run)
+            record_config(folder, prepared.config)
+            baseline = prepared.baseline(run)
+            outcome = evolve(prepared.space, run)
             finalists = []
-            for record in system.finalists(outcome):
+            for record in prepared.finalists(outcome, run):
                 torch.manual_seed(derive_seed(config.seed, record.id))
-                network = system.network(record.genome, outcome.weights(record))
+                network = prepared.network(record.genome, outcome.weights(record))
                 finalists.append(Finalist(record, network))
-            finalists = finetune(system, run, finalists)
+            finalists = finetune(prepared, run, finalists)
             if finalists[0].scores is not None:
                 run.tracker.summarise({"model": {"validation": finalists[0].validation}})
-            deliver(system, run, outcome, finalists, baseline)
+            deliver(system, prepared, run, outcome, finalists, baseline)
     return folder
 
 
 def open_system(config: Config) -> System:
     """Read the data, and refuse what cannot work before anything is trained."""
-    if config.system not in SYSTEMS:
-        raise UserError(f"unknown system {config.system!r}; choose from {', '.join(SYSTEMS)}")
-    system_type = pkgutil.resolve_name(SYSTEMS[config.system])
-    check(system_type.space_type, config.search)
+    kind = system_type(config.system)
+    check(kind.space_type, config.search)
     check_devices(config)
     random.seed(config.seed)
     torch.manual_seed(config.seed)
-    system = system_type(config)
+    system = kind(config)
     for note in system.notes:
         say(note)
     return system

@@ -42,6 +42,10 @@ class Facts:
     result: Mapping[str, Any]
     """As in result.json."""
     budget: Mapping[str, float] = field(default_factory=dict)
+    baseline: str = ""
+    """What the baseline is."""
+    licences: Mapping[str, str | None] = field(default_factory=dict)
+    """By name, the trained networks that the model comes from or learned from."""
     classes: Sequence[str] = ()
     notes: Sequence[str] = ()
     evaluations: Sequence[Metrics] = ()

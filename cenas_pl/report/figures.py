@@ -13,12 +13,6 @@ NAMES = {
     "test_class_mean_accuracy": "Class-mean accuracy",
 }
 UNITS = {"latency_ms": " ms", "input_size": " px"}
-BASELINES = {
-    "cenas": "an uncut source, plainly fine-tuned",
-    "backprop_neat": "logistic regression",
-    "multitask": "separate networks of the same total size",
-    "recurrent_node": "an LSTM at its best learning rate",
-}
 COSTS = ("macs", "params", "latency_ms")
 SIZES = ("input_size", "units")
 TIMING_NOISE = 0.1

@@ -5,8 +5,8 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import yaml
 from filelock import FileLock, Timeout
@@ -14,22 +14,38 @@ from filelock import FileLock, Timeout
 from datamodules.disk import expanded
 
 from ..config import Config
+from ..config.values import defaults
 from ..errors import UserError
 from ..files import digest, write_atomically
 from . import state
 
 STAMP = ".identity"
-INCIDENTAL = ("out", "data_dir", "cache_dir", "wandb", "ray")
+INCIDENTAL = ("out", "data_dir", "cache_dir", "wandb", "ray", "explicit")
 """Keys that do not change the result."""
 
 
 def identity(config: Config) -> str:
-    """The same for `photos`, `photos/` and `./photos`."""
-    keys = {key: value for key, value in asdict(config).items() if key not in INCIDENTAL}
+    """A hash of the settings that have an effect and differ from their defaults.
+
+    So a key that a later release adds changes nothing. `photos/` and `./photos` are the same.
+    """
+    keys = {key: value for key, value in config.used().items() if key not in INCIDENTAL}
     for name in ("data", "test"):
         if isinstance(path := keys["target"][name], str):
             keys["target"][name] = os.path.normpath(path)
-    return digest(keys)
+    fixed = sorted({*config.explicit} & {*config.SEARCHED})
+    return digest(_changes(keys, defaults(type(config))), fixed)
+
+
+def _changes(values: dict[str, Any], usual: dict[str, Any]) -> dict[str, Any]:
+    changes = {}
+    for key, value in values.items():
+        if isinstance(value, dict) and isinstance(usual.get(key), dict):
+            if section := _changes(value, usual[key]):
+                changes[key] = section
+        elif key not in usual or value != usual[key]:
+            changes[key] = value
+    return changes
 
 
 def folder_of(config: Config, fingerprint: str = "") -> Path:
@@ -48,7 +64,7 @@ def finished(folder: Path) -> bool:
 @contextmanager
 def claimed(config: Config, fingerprint: str) -> Iterator[Path]:
     """Hold the config's folder, which must be new or belong to this config and data."""
-    folder, ours = folder_of(config, fingerprint), [identity(config), fingerprint]
+    folder, ours = folder_of(config, fingerprint), f"{identity(config)} {fingerprint}"
     _require_ours(folder, ours)
     if finished(folder) and not (folder / state.FILE).exists():
         yield folder  # It may be read-only.
@@ -63,10 +79,18 @@ def claimed(config: Config, fingerprint: str) -> Iterator[Path]:
         _require_ours(folder, ours)
         tidy(folder)
         if not (folder / "config.yaml").exists():
-            write_atomically(folder / STAMP, " ".join(ours).encode())
-            text = yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)
-            write_atomically(folder / "config.yaml", text.encode())
+            write_atomically(folder / STAMP, ours.encode())
+            record_config(folder, config)
         yield folder
+
+
+def record_config(folder: Path, config: Config) -> None:
+    """Write config.yaml. If the run has changed some settings, this file also resumes it."""
+    stamps = _stamps(folder)
+    if (stamp := f"{identity(config)} {stamps[0].partition(' ')[2]}") not in stamps:
+        write_atomically(folder / STAMP, "\n".join([*stamps, stamp]).encode())
+    text = yaml.safe_dump(config.used(), sort_keys=False, allow_unicode=True)
+    write_atomically(folder / "config.yaml", text.encode())
 
 
 def tidy(folder: Path) -> None:
@@ -80,16 +104,21 @@ def tidy(folder: Path) -> None:
             (folder / state.FILE).unlink()
 
 
-def _require_ours(folder: Path, ours: list[str]) -> None:
+def _require_ours(folder: Path, ours: str) -> None:
     if all(path.name.startswith(".") for path in folder.glob("*")):
         return
     if not (folder / STAMP).is_file():
         raise UserError(f"{folder} holds other files; choose another --out")
-    with (folder / STAMP).open(errors="replace") as stamp:
-        theirs = stamp.read(1024).split()
-    if theirs != ours:
-        changed = "other data" if theirs[:1] == ours[:1] else "another config"
+    if ours not in (theirs := _stamps(folder)):
+        same = any(stamp.split()[:1] == ours.split()[:1] for stamp in theirs)
+        changed = "other data" if same else "another config, or of an earlier release"
         raise UserError(f"{folder} holds a run with {changed}; choose another --out")
+
+
+def _stamps(folder: Path) -> list[str]:
+    """Each is the identity of a config that belongs here, and the fingerprint of the data."""
+    with (folder / STAMP).open(errors="replace") as file:
+        return file.read(4096).splitlines()
 
 
 def _require_plain_files(folder: Path) -> None:

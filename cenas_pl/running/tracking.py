@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -131,7 +130,7 @@ def _start_wandb(config: Config, folder: Path, id: str) -> Any:
 def _shareable(config: Config) -> dict[str, Any]:
     """The config without its callbacks and loggers, whose arguments can hold keys and tokens."""
     trainer = {k: v for k, v in config.trainer.items() if k not in ("callbacks", "logger")}
-    return asdict(config) | {"trainer": trainer}
+    return config.used() | {"trainer": trainer}
 
 
 def _flat(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,19 +1,24 @@
-"""What the pipeline asks of a system."""
+"""What the pipeline asks of a system. Importing this module does not import torch."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
-from torch import Tensor
-
-from evolution.engine import Outcome
 from evolution.space import G, Record, Space
 
 from ..config import Config
-from ..models.base import Box, ImageNetwork, Network
-from ..running.run import Run
-from ..training import Job
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from evolution.engine import Outcome
+
+    from ..models.base import Box, ImageNetwork, Network
+    from ..running.run import Run
+    from ..training import Job
 
 
 @dataclass
@@ -30,10 +35,16 @@ class Finalist:
 
 
 class System(ABC, Generic[G]):
-    """The constructor reads the data and refuses what cannot work. It trains nothing."""
+    """The data of a run. The constructor reads it and refuses mistakes, but trains nothing."""
+
+    config_type: ClassVar[type[Config]] = Config
+    """A subclass with the system's own sections, if it has any."""
 
     space_type: type[Space[G]]
     """Search settings are checked against it before anything is trained."""
+
+    baseline_description: ClassVar[str] = ""
+    """For the report."""
 
     fingerprint: str
     """Changes whenever the data does."""
@@ -47,17 +58,49 @@ class System(ABC, Generic[G]):
     test_examples: int = 0
     """About how many pass through a network in `test`. `minutes` keeps time back for them."""
 
-    wants_front: bool = False
-    """Whether all finalists are trained and reported, in place of successive halving."""
-
     def __init__(self, config: Config) -> None:
         self.config = config
 
     @abstractmethod
-    def space(self, run: Run) -> Space[G]:
-        """Train whatever the search starts from, and return the space."""
+    def prepare(self, run: Run) -> Prepared[G]:
+        """Train or measure whatever the search starts from, and return all that came of it."""
 
-    def finalists(self, outcome: Outcome) -> Sequence[Record[G]]:
+    @abstractmethod
+    def test(self, network: Network) -> dict[str, Any]:
+        """Figures for result.json. Nothing else reads test data, and this runs last."""
+
+    def parts(self, network: Network) -> Mapping[str, tuple[Any, ImageNetwork]]:
+        """By name, any classifiers within it that are delivered too, each with its `ImageTask`."""
+        return {}
+
+    def preprocessing(self) -> dict[str, Any]:
+        """What a user of the saved model must do to its inputs. It is kept in model.json."""
+        return {}
+
+    def drawings(self, network: Network) -> Mapping[str, Sequence[Box]]:
+        """For the report. A system can put in names from its data."""
+        return network.drawings()
+
+
+class Prepared(ABC, Generic[G]):
+    """A system that is ready to search: its space, and how its finalists are built and judged."""
+
+    config: Config
+    """The run's config, with whatever the preparation had to change. config.yaml records it."""
+
+    space: Space[G]
+
+    findings: Sequence[str] = ()
+    """What the user must be told about the preparation."""
+
+    wants_front: bool = False
+    """Whether all finalists are trained and reported, in place of successive halving."""
+
+    def baseline(self, run: Run) -> Network | None:
+        """What a user would have trained without a search."""
+        return None
+
+    def finalists(self, outcome: Outcome, run: Run) -> Sequence[Record[G]]:
         return outcome.best[: self.config.finetune.finalists]
 
     @abstractmethod
@@ -76,26 +119,17 @@ class System(ABC, Generic[G]):
         """The one to deliver first."""
         return sorted(finalists, key=lambda finalist: -finalist.validation)
 
-    def baseline(self, run: Run) -> Network | None:
-        """What a user would have trained without a search."""
-        return None
-
-    @abstractmethod
-    def test(self, network: Network) -> dict[str, Any]:
-        """Figures for result.json. Nothing else reads test data, and this runs last."""
-
-    def parts(self, network: Network) -> Mapping[str, tuple[Any, ImageNetwork]]:
-        """By name, any classifiers within it that are delivered too, each with its `ImageTask`."""
+    def licences(self, finalist: Finalist) -> dict[str, str | None]:
+        """By name, the trained networks that it comes from or learned from, and their licences."""
         return {}
-
-    def preprocessing(self) -> dict[str, Any]:
-        """What a user of the saved model must do to its inputs. It is kept in model.json."""
-        return {}
-
-    def drawings(self, network: Network) -> Mapping[str, Sequence[Box]]:
-        """For the report. A system can put in names from its data."""
-        return network.drawings()
 
     def explanation(self, winner: Finalist) -> dict[str, Any]:
         """JSON-ready facts for the report, beyond those that every system has."""
         return {}
+
+
+class SimpleSystem(System[G], Prepared[G]):
+    """A system with nothing to train before its search. The constructor sets its `space`."""
+
+    def prepare(self, run: Run) -> Prepared[G]:
+        return self

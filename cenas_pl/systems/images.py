@@ -10,7 +10,7 @@ from torch import Tensor
 from datamodules.classification import ImageDataModule
 from evolution.space import G
 
-from ..config import Config
+from ..config import Config, Recipe
 from ..deploy.evaluation import wilson_interval
 from ..deploy.results import input_figures
 from ..errors import UserError
@@ -18,7 +18,7 @@ from ..models.base import ImageNetwork, Network
 from ..training import Job, accuracies, infer
 from ..training.augment import Augmented
 from ..training.scoring import balanced
-from .base import System
+from .base import SimpleSystem
 
 
 def open_images(config: Config, data: str, **options: Any) -> ImageDataModule:
@@ -67,10 +67,10 @@ class ImageTask:
             if len(held):
                 self.fitting, self.validation = rest, held
 
-    def job(self, network: Network, final: bool) -> Job:
+    def job(self, network: Network, final: bool, recipe: Recipe | None = None) -> Job:
         assert isinstance(network, ImageNetwork)
         images = self.data.train if final else self.fitting
-        recipe = self.config.finetune
+        recipe = recipe or self.config.finetune
         return Job(network, Augmented.at(network.input, images, recipe), recipe, self.config.seed)
 
     def validate(self, network: Network) -> Tensor:
@@ -93,5 +93,5 @@ class ImageTask:
         return self._answers[network]
 
 
-class ImageSystem(ImageTask, System[G]):
-    """A system with one such task."""
+class ImageSystem(ImageTask, SimpleSystem[G]):
+    """A system with one such task, and nothing to train before its search."""

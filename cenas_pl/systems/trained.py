@@ -1,27 +1,30 @@
-"""A search space that trains each candidate, starting from what it can inherit."""
+"""Search spaces that train each candidate, starting from what it can inherit."""
 
 import math
 from abc import abstractmethod
-from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import TypeVar
 
 import torch
+from torch import nn
 
-from datamodules.images.images import Images
-from evolution.space import Candidate, Evaluation, G, Space
+from evolution.space import Candidate, Evaluation, G, Metrics, Space
 
-from ..config import Budget, Config, Recipe
+from ..config import Budget, Recipe
 from ..config.candidates import Candidates
 from ..errors import UserError
 from ..models.base import Network
 from ..models.inheritance import inherit, pieces
-from ..training import Job, accuracies, fit, infer
+from ..training import Job, accuracies, infer
 from ..training.augment import Augmented
 from ..training.checkpoints import to_bytes
-from ..training.devices import one_device
-from .images import ImageSystem
+from ..training.devices import TrainerOptions, one_device
+from ..training.learner import fit_together
+from ..training.task import Task
+from .budget import widest
+from .images import ImageTask
 
 N = TypeVar("N", bound=Network)
 
@@ -33,22 +36,75 @@ NORM_MOMENTUM = 0.4
 def widest_within(budget: Budget, build: Callable[[int], N], width: int) -> N | None:
     """The network at `width`, or else the widest that fits the budget, if any does."""
 
-    def fits(network: N) -> bool:
-        return all(network.cost()[name] <= limit for name, limit in budget.limits.items())
-
-    if fits(network := build(width)):
-        return network
-    fitting = bisect_left(range(NARROWEST, width), True, key=lambda w: not fits(build(w)))
-    return build(NARROWEST + fitting - 1) if fitting else None
+    build = cache(build)
+    fitting = widest(range(NARROWEST, width + 1), lambda w: build(w).cost(), budget.limits)
+    return None if fitting is None else build(fitting)
 
 
-class TrainedSpace(Space[G]):
-    """Fitness is validation accuracy after a short training, of a network within the budget."""
+class TrainingSpace(Space[G]):
+    """Each candidate is trained, scored, and passes its weights on to its children."""
 
     cacheable = False
+    trainer: TrainerOptions
 
-    def __init__(self, config: Config, settings: Candidates) -> None:
-        self.config, self.settings = config, settings
+    @abstractmethod
+    def candidate_job(self, candidate: Candidate[G]) -> Job | None:
+        """Its network, with what it inherits, and its training. None if it cannot be built."""
+
+    @abstractmethod
+    def metrics(self, genome: G, network: Network) -> Metrics:
+        """After training."""
+
+    def heritable(self, genome: G, network: Network) -> nn.Module:
+        """The network, with its weights under the names by which children look for them."""
+        return network
+
+    def trained_together(self) -> int:
+        """How many candidates share the device at one time."""
+        return 1
+
+    def evaluate(self, candidates: Sequence[Candidate[G]]) -> list[Evaluation]:
+        count = self.trained_together()
+        groups = (candidates[start : start + count] for start in range(0, len(candidates), count))
+        return [evaluation for group in groups for evaluation in self._evaluate(group)]
+
+    def _evaluate(self, group: Sequence[Candidate[G]]) -> list[Evaluation]:
+        try:
+            tasks: list[Task | None] = []
+            for candidate in group:
+                torch.manual_seed(candidate.seed)
+                job = self.candidate_job(candidate)
+                tasks.append(Task.resumed(job) if job else None)
+            if pending := [task for task in tasks if task and task.pending]:
+                fit_together(pending, one_device(self.trainer))
+            pairs = zip(group, tasks, strict=True)
+            return [self._scored(c.genome, t.job.network) if t else _failed() for c, t in pairs]
+        except (RuntimeError, MemoryError) as error:
+            # PyTorch's CPU allocator has no exception class of its own.
+            if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate" in str(error):
+                return [_failed() for _ in group]
+            raise
+
+    def _scored(self, genome: G, network: nn.Module) -> Evaluation:
+        assert isinstance(network, Network)
+        network.eval().zero_grad()
+        metrics = self.metrics(genome, network)
+        if math.isnan(metrics["fitness"]):
+            return Evaluation(metrics)
+        return Evaluation(metrics, to_bytes(pieces(self.heritable(genome, network))))
+
+
+def _failed() -> Evaluation:
+    return Evaluation(dict.fromkeys(("fitness", "params", "macs"), math.nan))
+
+
+class TrainedSpace(TrainingSpace[G]):
+    """Fitness is validation accuracy after a short training, of a network within the budget."""
+
+    def __init__(
+        self, settings: Candidates, recipe: Recipe, budget: Budget, trainer: TrainerOptions
+    ) -> None:
+        self.settings, self.recipe, self.budget, self.trainer = settings, recipe, budget, trainer
 
     @abstractmethod
     def build(self, genome: G, width: int) -> Network:
@@ -63,79 +119,53 @@ class TrainedSpace(Space[G]):
         """On the validation data."""
 
     def network(self, genome: G) -> Network | None:
-        return widest_within(
-            self.config.budget, lambda w: self.build(genome, w), self.settings.width
-        )
+        return widest_within(self.budget, lambda w: self.build(genome, w), self.settings.width)
 
     def check_budget(self, plain: G) -> None:
         """Refuse a budget that this simple genome cannot meet at any width."""
-        limits = self.config.budget.limits
-        if "latency_ms" in limits:
-            raise UserError(
-                f"the system {self.config.system} cannot hold budget.latency_ms; "
-                "use budget.macs or budget.params"
-            )
-        for name, limit in limits.items():
+        for name, limit in self.budget.limits.items():
             if limit < (least := self.build(plain, NARROWEST).cost()[name]):
                 raise UserError(f"budget.{name} must be at least {least} for this data: {limit:g}")
 
     def finalist(self, network: N | None, weights: bytes | None) -> N:
         """Without inheritance it is trained from scratch, unless it is not to be trained at all."""
         assert network is not None, "it fitted the budget as a candidate"
-        if weights and (self.settings.inherit or not self.config.finetune.epochs):
+        if weights and (self.settings.inherit or not self.recipe.epochs):
             inherit(network, [weights])
         return network
 
-    def evaluate(self, candidates: Sequence[Candidate[G]]) -> list[Evaluation]:
-        return [self._evaluate(candidate) for candidate in candidates]
-
-    def _evaluate(self, candidate: Candidate[G]) -> Evaluation:
+    def candidate_job(self, candidate: Candidate[G]) -> Job | None:
+        if (network := self.network(candidate.genome)) is None:
+            return None
         settings = self.settings
-        failed = Evaluation(dict.fromkeys(("fitness", "params", "macs"), math.nan))
-        recipe = replace(self.config.finetune, epochs=settings.epochs, min_steps=0)
+        recipe = replace(self.recipe, epochs=settings.epochs, min_steps=0)
         parents = candidate.inherited if settings.inherit else ()
         if parents:
             rate = settings.inherited_rate * recipe.learning_rate
             recipe = replace(recipe, epochs=settings.inherited_epochs, learning_rate=rate)
-        torch.manual_seed(candidate.seed)
-        try:
-            if (network := self.network(candidate.genome)) is None:
-                return failed
-            inherit(network, parents)
-            for module in network.modules():
-                if isinstance(module, torch.nn.BatchNorm2d):
-                    module.momentum = NORM_MOMENTUM
-            job = self.job(network, recipe, candidate.seed)
-            fit(replace(job, epoch=settings.images), one_device(self.config.trainer))
-            fitness = self.accuracy(network)
-        except (RuntimeError, MemoryError) as error:
-            # PyTorch's CPU allocator has no exception class of its own.
-            if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate" in str(error):
-                return failed
-            raise
-        weights = None if math.isnan(fitness) else to_bytes(pieces(network))
-        return Evaluation({"fitness": fitness, **network.cost()}, weights)
+        inherit(network, parents)
+        for module in network.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.momentum = NORM_MOMENTUM
+        return replace(self.job(network, recipe, candidate.seed), epoch=settings.images)
+
+    def metrics(self, genome: G, network: Network) -> Metrics:
+        return {"fitness": self.accuracy(network), **network.cost()}
 
 
 class ImageSpace(TrainedSpace[G]):
     """For one set of images."""
 
-    def __init__(self, system: ImageSystem, settings: Candidates) -> None:
-        super().__init__(system.config, settings)
-        frame, self.classes = system.fitting.input, len(system.classes)
-        self.input = frame.scaled(min(settings.size, frame.side))
-        self.fitting = system.fitting.resized(self.input)
-        self.validation = at_most(settings.images, system.validation).resized(self.input)
+    def __init__(self, task: ImageTask, settings: Candidates) -> None:
+        config, frame = task.config, task.fitting.input
+        config.budget.refuse_latency(config.system)
+        super().__init__(settings, config.finetune, config.budget, config.trainer)
+        self.input, self.classes = frame.scaled(min(settings.size, frame.side)), len(task.classes)
+        self.fitting = task.fitting.resized(self.input)
+        self.validation = task.validation.sample(settings.images).resized(self.input)
 
     def job(self, network: Network, recipe: Recipe, seed: int) -> Job:
         return Job(network, Augmented(self.fitting, recipe), recipe, seed)
 
     def accuracy(self, network: Network) -> float:
-        return accuracies(*infer(network, self.validation, self.config.trainer))[1]
-
-
-def at_most(count: int | None, images: Images) -> Images:
-    """About so many of the images, with every class among them."""
-    if count is None or len(images) <= count:
-        return images
-    return images.holdout(1 - count / len(images), seed=0)[0]
+        return accuracies(*infer(network, self.validation, self.trainer))[1]

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +13,7 @@ from datamodules.examples import Examples, Tensors
 from datamodules.images.images import Images
 from datamodules.images.input import Input
 
-from ..config.schema import Distill, Recipe
+from ..config import Recipe
 from .augment import MIRROR, draw_moves, movable, move
 from .devices import TrainerOptions, autocast
 from .scoring import Scorer, batch_size
@@ -22,6 +22,15 @@ UNLABELLED = -1
 DRAWN_BYTES = 640 * 2**20
 LIKELIEST = 16
 """A view keeps the shares of so many classes, and the others split what is left evenly."""
+
+
+class ViewSettings(Protocol):
+    """The settings that distillation needs, as in the config's `distill` section."""
+
+    views: int
+    mix: float
+    replay: float
+    weight: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +95,7 @@ class Views(Examples):
         return replace(self, **tensors)
 
 
-def draw_views(images: Images, classes: int, settings: Distill, recipe: Recipe) -> Views:
+def draw_views(images: Images, classes: int, settings: ViewSettings, recipe: Recipe) -> Views:
     """With true labels as targets: none for an `UNLABELLED` image, and a blend's in proportion."""
     known, unknown = ((images.labels != UNLABELLED) == flag for flag in (True, False))
     count = max(settings.views, 2 * int(known.sum()))
@@ -111,7 +120,7 @@ def _evenly(mask: Tensor, count: int) -> Tensor:
 def teach(
     views: Views,
     teacher: nn.Module,
-    settings: Distill,
+    settings: ViewSettings,
     trainer: TrainerOptions,
     seconds: float | None = None,
 ) -> Views:

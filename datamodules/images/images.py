@@ -140,6 +140,14 @@ class Images(Examples):
         held = holdout_mask(self.labels.numpy(), self.keys, fraction, seed)
         return self.subset(~held), self.subset(held)
 
+    def sample(self, count: int | None, seed: int = 0) -> Self:
+        """`count` images, but one of each class at least. The classes take turns, at random."""
+        order = torch.randperm(len(self), generator=torch.Generator().manual_seed(seed))
+        labels, by_class = self.labels[order].sort(stable=True)
+        turn = torch.arange(len(self)) - torch.searchsorted(labels, labels)
+        count = count and max(count, int((turn == 0).sum()))
+        return self.subset(order[by_class][turn.argsort(stable=True)][:count])
+
     def portable(self, inputs: Iterable[Input]) -> Self:
         """The same images, which after pickling can still be resized to inputs like these."""
         return replace(self, originals=self._originals().portable(inputs), pickles_originals=True)

@@ -11,6 +11,8 @@ MAX_LENGTH = 2048
 MAX_ASPECT = 4.0
 NEARLY_SQUARE = 1.15
 WHITE_16_BIT = 65535
+_THINNEST = 8
+"""Following a shape makes no length shorter than this, which three poolings need."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ class Input:
         """With about the area of a square of this side, and about this width over height."""
         if 1 / NEARLY_SQUARE < aspect < NEARLY_SQUARE:
             return replace(self, height=side, width=side)
-        stretch = math.sqrt(min(max(aspect, 1 / MAX_ASPECT), MAX_ASPECT))
+        most = min(MAX_ASPECT, max(1, side / _THINNEST) ** 2)
+        stretch = math.sqrt(min(max(aspect, 1 / most), most))
         # Lengths that halve evenly waste no MACs at the edges of strided layers.
         step = next(step for step in (8, 4, 2, 1) if side >= 8 * step or step == 1)
         height, width = (step * max(1, round(side * f / step)) for f in (1 / stretch, stretch))

@@ -6,14 +6,14 @@ from random import Random
 from typing import Literal, get_args
 
 from . import neat
-from .neat import Graph, Innovation
+from .neat import Innovation, NeatGraph
 
 Kind = Literal["sigmoid", "tanh", "relu", "gaussian", "sine", "abs", "square", "add", "mult"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 BIAS = -1
 NEW_WEIGHT_DEVIATION = 0.25
 
-Topology = Graph[Kind]
+Topology = NeatGraph[Kind]
 Weights = Mapping[Innovation, float]
 
 

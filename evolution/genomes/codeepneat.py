@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any, TypeVar
 
 from . import neat
-from .neat import OUTPUT, Graph
+from .neat import OUTPUT, NeatGraph
 
 P = TypeVar("P")
 
@@ -25,7 +25,7 @@ FIRST_SPECIES = range(4)
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerGene:
     kernel: int
     units: int
     """Its channels, as a multiple of the network's width."""
@@ -35,12 +35,12 @@ class Layer:
     pool: bool
 
 
-Module = Graph[Layer]
+Module = NeatGraph[LayerGene]
 
 
 @dataclass(frozen=True)
 class Blueprint:
-    graph: Graph[int]
+    graph: NeatGraph[int]
     rate: float = 1.0
     """A factor on the learning rate."""
 
@@ -65,15 +65,15 @@ def assemble(blueprint: Blueprint, modules: Mapping[int, Module]) -> Assembly:
     return Assembly(blueprint, tuple(modules[species] for species in blueprint.species))
 
 
-def flatten(assembly: Assembly) -> tuple[dict[str, tuple[Layer, list[str]]], list[str]]:
+def flatten(assembly: Assembly) -> tuple[dict[str, tuple[LayerGene, list[str]]], list[str]]:
     """Each layer with the names of what it reads, and what the head reads. The input is `image`.
 
     Names are innovation numbers, so a layer keeps its name from parent to child.
     """
-    layers: dict[str, tuple[Layer, list[str]]] = {}
+    layers: dict[str, tuple[LayerGene, list[str]]] = {}
 
     def place_module(node: neat.Node[int], inputs: list[str]) -> list[str]:
-        def place_layer(layer: neat.Node[Layer], reads: list[str]) -> list[str]:
+        def place_layer(layer: neat.Node[LayerGene], reads: list[str]) -> list[str]:
             name = f"{node.id:x}-{layer.id:x}"
             layers[name] = layer.payload, reads
             return [name]
@@ -84,7 +84,7 @@ def flatten(assembly: Assembly) -> tuple[dict[str, tuple[Layer, list[str]]], lis
 
 
 def _follow(
-    graph: Graph[P], inputs: list[str], place: Callable[[neat.Node[P], list[str]], list[str]]
+    graph: NeatGraph[P], inputs: list[str], place: Callable[[neat.Node[P], list[str]], list[str]]
 ) -> list[str]:
     yields = {graph.input_ids[0]: inputs}
 
@@ -107,23 +107,23 @@ def sample(depth: int, growth: int, rng: Random) -> Assembly:
 
 def plain(depth: int) -> Assembly:
     """A chain of ordinary layers."""
-    layer = Layer(kernel=3, units=4, activation="relu", norm=True, dropout=0.0, pool=True)
+    layer = LayerGene(kernel=3, units=4, activation="relu", norm=True, dropout=0.0, pool=True)
     return Assembly(Blueprint(_chain(depth * [0])), (_chain([layer]),))
 
 
-def _chain(payloads: Sequence[P]) -> Graph[P]:
+def _chain(payloads: Sequence[P]) -> NeatGraph[P]:
     graph = neat.minimal()
     for payload in payloads:
         graph = neat.split(graph, graph.enabled[-1], payload)
     return graph
 
 
-def new_layer(rng: Random) -> Layer:
-    layer = Layer(**{gene: rng.choice(values) for gene, values in GENES.items()})
+def new_layer(rng: Random) -> LayerGene:
+    layer = LayerGene(**{gene: rng.choice(values) for gene, values in GENES.items()})
     return replace(layer, norm=True, dropout=0.0)
 
 
-def change_gene(layer: Layer, rng: Random) -> Layer:
+def change_gene(layer: LayerGene, rng: Random) -> LayerGene:
     gene = rng.choice(list(GENES))
     return replace(layer, **{gene: _other(GENES[gene], getattr(layer, gene), rng)})
 
@@ -229,7 +229,7 @@ def distance(a: Assembly, b: Assembly) -> float:
     return len(ours.keys() ^ theirs) / len(ours | theirs) + _unlike(ours, theirs)
 
 
-def _unlike(ours: Mapping[P, Layer], theirs: Mapping[P, Layer]) -> float:
+def _unlike(ours: Mapping[P, LayerGene], theirs: Mapping[P, LayerGene]) -> float:
     shared = [(astuple(ours[key]), astuple(theirs[key])) for key in ours if key in theirs]
     return fmean([x != y for a, b in shared for x, y in zip(a, b, strict=True)] or [0])
 

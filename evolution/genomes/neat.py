@@ -37,7 +37,7 @@ class Edge:
 
 
 @dataclass(frozen=True)
-class Graph(Generic[P]):
+class NeatGraph(Generic[P]):
     """`nodes` are the hidden ones. Both they and `edges` are sorted by innovation number."""
 
     inputs: int
@@ -60,7 +60,9 @@ class Graph(Generic[P]):
     def sources(self, target: int) -> list[int]:
         return [edge.source for edge in self.enabled if edge.target == target]
 
-    def with_genes(self, nodes: Iterable[Node[P]] = (), edges: Iterable[Edge] = ()) -> "Graph[P]":
+    def with_genes(
+        self, nodes: Iterable[Node[P]] = (), edges: Iterable[Edge] = ()
+    ) -> "NeatGraph[P]":
         """These genes added, each in place of any that has its innovation number."""
         by_id = {node.id: node for node in (*self.nodes, *nodes)}
         by_ends = {edge.innovation: edge for edge in (*self.edges, *edges)}
@@ -71,13 +73,13 @@ class Graph(Generic[P]):
         )
 
 
-def minimal(inputs: int = 1, outputs: int = 1) -> Graph:
+def minimal(inputs: int = 1, outputs: int = 1) -> NeatGraph:
     """Every input joined to every output."""
-    empty: Graph = Graph(inputs, outputs, (), ())
+    empty: NeatGraph = NeatGraph(inputs, outputs, (), ())
     return empty.with_genes(edges=[Edge(s, t) for s in empty.input_ids for t in empty.output_ids])
 
 
-def split(graph: Graph[P], edge: Edge, payload: P) -> Graph[P]:
+def split(graph: NeatGraph[P], edge: Edge, payload: P) -> NeatGraph[P]:
     """A new node in the middle of `edge`, which is disabled."""
     low, high = max(edge.source, 0), min(edge.target, OUTPUT)
     taken = {low, *(node.id for node in graph.nodes)}
@@ -90,11 +92,11 @@ def split(graph: Graph[P], edge: Edge, payload: P) -> Graph[P]:
     return graph
 
 
-def add_node(graph: Graph[P], payload: P, rng: Random) -> Graph[P]:
+def add_node(graph: NeatGraph[P], payload: P, rng: Random) -> NeatGraph[P]:
     return split(graph, rng.choice(graph.enabled), payload)
 
 
-def add_edge(graph: Graph[P], rng: Random) -> Graph[P]:
+def add_edge(graph: NeatGraph[P], rng: Random) -> NeatGraph[P]:
     """Join two nodes that were not joined, or enable their edge again."""
     hidden = [node.id for node in graph.nodes]
     joined = {edge.innovation for edge in graph.enabled}
@@ -107,14 +109,14 @@ def add_edge(graph: Graph[P], rng: Random) -> Graph[P]:
     return graph.with_genes(edges=[Edge(*rng.choice(free))]) if free else graph
 
 
-def remove_edge(graph: Graph[P], rng: Random) -> Graph[P]:
+def remove_edge(graph: NeatGraph[P], rng: Random) -> NeatGraph[P]:
     """Drop an edge and whatever it leaves dangling, unless an output would lose its last input."""
     dropped = rng.choice(graph.enabled)
     child = pruned(replace(graph, edges=tuple(e for e in graph.edges if e != dropped)))
     return child if all(map(child.sources, child.output_ids)) else graph
 
 
-def change_node(graph: Graph[P], change: Callable[[P, Random], P], rng: Random) -> Graph[P]:
+def change_node(graph: NeatGraph[P], change: Callable[[P, Random], P], rng: Random) -> NeatGraph[P]:
     """Apply `change` to one node's payload."""
     if not graph.nodes:
         return graph
@@ -122,7 +124,7 @@ def change_node(graph: Graph[P], change: Callable[[P, Random], P], rng: Random) 
     return graph.with_genes([Node(node.id, change(node.payload, rng))])
 
 
-def pruned(graph: Graph[P]) -> Graph[P]:
+def pruned(graph: NeatGraph[P]) -> NeatGraph[P]:
     """Without the nodes that lie on no enabled path from an input to an output."""
     fed, read = set(graph.input_ids), set(graph.output_ids)
     for edge in graph.enabled:
@@ -137,26 +139,26 @@ def pruned(graph: Graph[P]) -> Graph[P]:
     return replace(graph, nodes=nodes, edges=edges)
 
 
-def crossover(fitter: Graph[P], other: Graph[P], rng: Random) -> Graph[P]:
+def crossover(fitter: NeatGraph[P], other: NeatGraph[P], rng: Random) -> NeatGraph[P]:
     """The fitter parent's structure. A node that both have comes from either."""
     own = {node.id for node in fitter.nodes}
     return fitter.with_genes([n for n in other.nodes if n.id in own and rng.random() < 0.5])
 
 
-def union(fitter: Graph[P], other: Graph[P], rng: Random) -> Graph[P]:
+def union(fitter: NeatGraph[P], other: NeatGraph[P], rng: Random) -> NeatGraph[P]:
     """The genes of both parents. An edge is enabled if it is in either."""
     aligned = crossover(fitter, other, rng)
     return other.with_genes(aligned.nodes, [*aligned.edges, *other.enabled])
 
 
-def unshared(a: Graph[P], b: Graph[P]) -> tuple[int, int]:
+def unshared(a: NeatGraph[P], b: NeatGraph[P]) -> tuple[int, int]:
     """Excess edges, by which one graph outnumbers the other, and the other unshared ones."""
     ours, theirs = ({edge.innovation for edge in graph.edges} for graph in (a, b))
     excess = abs(len(ours) - len(theirs))
     return excess, len(ours ^ theirs) - excess
 
 
-def distance(a: Graph[P], b: Graph[P]) -> float:
+def distance(a: NeatGraph[P], b: NeatGraph[P]) -> float:
     """Weighted unshared edges over the larger edge count."""
     excess, disjoint = unshared(a, b)
     return (5 * excess + 3 * disjoint) / max(len(a.edges), len(b.edges))

@@ -1,5 +1,4 @@
 import random
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -158,7 +157,7 @@ def test_bad_arguments(arguments):
 @pytest.mark.parametrize("name", bundled_names())
 def test_a_resolved_config_repeats(parse, name):
     config = parse_config(["--config", name])
-    assert identity(parse(yaml.safe_dump(asdict(config)))) == identity(config)
+    assert identity(parse(yaml.safe_dump(config.used()))) == identity(config)
 
 
 def test_damaged_configs_give_a_config_or_one_line(parse):

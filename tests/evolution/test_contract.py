@@ -31,15 +31,15 @@ def made_up(space, candidates):
 
 def of_system(name, **keys):
     """A system's real genomes and operators. Its own tests cover its evaluation."""
-    config = make_config([name], {"source.epochs": 0} | keys)
+    config = make_config([name], keys)
     system = open_system(config)
     with tempfile.TemporaryDirectory() as folder, started(system, Path(folder), 0) as run:
-        space = system.space(run)
+        space = system.prepare(run).space
     space.evaluate = partial(made_up, space)
     return space
 
 
-SMALL = {"source.data": "digits", "target.size": 8, "expansion.images": 40}
+SMALL = {"source.epochs": 0, "source.data": "digits", "target.size": 8, "expansion.images": 40}
 SPACES = {
     "plain": Plain,
     "full": Full,

@@ -9,7 +9,6 @@ import torch
 
 import cenas_pl
 from cenas_pl.deploy.runtime import sealed
-from cenas_pl.models import NETWORKS
 from cenas_pl.models.base import Network
 from cenas_pl.models.saved import save_model
 from datamodules.images.input import Input
@@ -134,8 +133,7 @@ class Table(Network):
         return {}
 
 
-def test_other_networks_load_and_image_commands_refuse_them(cenas, photos, tmp_path, monkeypatch):
-    monkeypatch.setitem(NETWORKS, "table", f"{__name__}:Table")
+def test_other_networks_load_and_image_commands_refuse_them(cenas, photos, tmp_path):
     network = Table(3)
     save_model(tmp_path, network, ["a", "b"], {"columns": ["x", "y", "z"]})
     model = cenas_pl.load(tmp_path)

@@ -127,6 +127,24 @@ def test_an_error_on_a_worker_is_raised_as_it_is(pool):
         pool.evaluator(Sums(), [])([Candidate(Numbers((-1,)))])
 
 
+def test_a_system_from_another_package_runs_on_the_workers(
+    nodes, pool, photos, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("cenas_pl.parallel.pool.Pool", lambda trainer: pool)
+    monkeypatch.setattr(pool, "close", lambda: None)
+    monkeypatch.setattr("tests.systems.toy_system.Depths.candidate_job", None)  # Only here.
+    run = cenas_pl.train(
+        photos,
+        system="tests.systems.toy_system.Toy",
+        toy={"size": 8},
+        search={"population": 2, "evaluations": 3},
+        finetune={"finalists": 1, "epochs": 1},
+        ray={"address": nodes.address},
+        out=tmp_path,
+    )
+    assert len((run / "journal.jsonl").read_text().splitlines()) == 3
+
+
 def test_a_run_that_loses_a_node_gets_the_serial_result(
     nodes, pool, photos, tiny_config, tmp_path, monkeypatch, capsys
 ):

@@ -120,7 +120,8 @@ def test_classes_that_are_mirror_images_are_not_mixed_up(
 ):
     first, second = (3, 3) if mirror_images else (0, 1)
     write_digits(tmp_path / "set" / "first", first)
-    for path in write_digits(tmp_path / "set" / "second", second, 30, 60).iterdir():
+    write_digits(tmp_path / "set" / "second", second, 30, 60)
+    for path in tmp_path.glob("set/second/*" if mirror_images else "set/*/*[02468].png"):
         ImageOps.mirror(Image.open(path)).save(path)
     folder, result = train(tmp_path / "set", finetune={"flip": True, "baseline": False})
     assert result["model"]["test_accuracy"] > 0.9

@@ -195,7 +195,7 @@ def test_latencies_within_timing_noise_are_level(baseline, verdict):
 
 def test_macs_that_only_repeat_the_parameters_are_left_out():
     models = (model(0.9, size) | {"params": size} for size in (76, 3))
-    facts = Facts("n", "backprop_neat", "spirals", result(*models))
+    facts = Facts("n", "backprop_neat", "spirals", result(*models), baseline="logistic regression")
     text = Page(render(facts)).text
     assert "MACs" not in text and "Baseline logistic regression" in text
 
@@ -314,7 +314,7 @@ def test_a_real_classifier_is_tested_once_and_its_mistakes_are_shown(tmp_path):
     tested = result(system.test(network) | network.cost())
     network.head.register_forward_hook(lambda *_: pytest.fail("the test set ran again"))
     winner = Finalist(Record(0, (), (), "seed", {"fitness": 0.5}), network)
-    write_report(system, tmp_path, winner, tested)
+    write_report(system, system, tmp_path, winner, tested)
 
     page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
     assert "red 33.3% 1/3 2 green unmeasured 3" in page.text

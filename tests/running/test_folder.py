@@ -9,9 +9,10 @@ import pytest
 import safetensors.torch
 import torch
 
-from cenas_pl import UserError, pipeline
+from cenas_pl import UserError
 from cenas_pl.config import Config
 from cenas_pl.config.schema import Target
+from cenas_pl.pipeline import stages
 from cenas_pl.running import state as resume_state
 from cenas_pl.running.folder import claimed, folder_of
 
@@ -93,7 +94,7 @@ def unfinished(tmp_path_factory, photos, tiny_config):
     mine = shutil.copytree(photos, root / "photos")
     keys = {"source.epochs": 0, "target.size": 8, "finetune.epochs": 1, "cache_dir": root}
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(pipeline, "finetune", interrupt)
+        patch.setattr(stages, "finetune", interrupt)
         cenas_pl.train(mine, config=tiny_config, out=root / "run", **keys)
     options = [f"--{key}={value}" for key, value in keys.items()]
     return ["train", mine, "--config", tiny_config, *options], root / "run"

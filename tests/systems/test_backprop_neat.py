@@ -105,7 +105,7 @@ def test_any_graph_can_be_shrunk_to_a_budget(limit):
 
 
 def test_a_candidate_trains_the_same_alone_in_company_and_after_pickling():
-    space = system(**{"target.data": "xor"}).space(None)
+    space = system(**{"target.data": "xor"}).space
     candidates = [Candidate(space.sample(Random(seed)), seed) for seed in range(5)]
     together = space.evaluate(candidates)
     alone = pickle.loads(pickle.dumps(space)).evaluate(candidates[3:4])[0]
@@ -131,7 +131,7 @@ def test_apples_gpus_which_lack_float64_are_passed_over(monkeypatch):
     monkeypatch.setattr(
         "cenas_pl.systems.backprop_neat.system.device_of", lambda _: torch.device("mps")
     )
-    assert system().space().trainer["accelerator"] == "cpu"
+    assert system().space.trainer["accelerator"] == "cpu"
 
 
 def test_a_run_learns_xor_and_draws_its_boundary(tmp_path):

@@ -15,7 +15,12 @@ from cenas_pl.config.parser import make_config
 from cenas_pl.errors import UserError
 from cenas_pl.models.base import Network
 from cenas_pl.systems.recurrent_node.cells import Cells
-from cenas_pl.systems.recurrent_node.network import Layer, Layers, RecurrentNetwork, surprise
+from cenas_pl.systems.recurrent_node.network import (
+    ParallelLayers,
+    RecurrentLayer,
+    RecurrentNetwork,
+    surprise,
+)
 from cenas_pl.systems.recurrent_node.system import RecurrentNodes
 from evolution.genomes import recurrent_node as trees
 from evolution.genomes import recurrent_operators as operators
@@ -60,7 +65,7 @@ def system(text, **keys):
 
 def test_the_lstm_tree_matches_pytorchs_cell():
     torch.manual_seed(0)
-    cell, network = nn.LSTMCell(5, 7), RecurrentNetwork(Layer(LSTM, 7, 5, music=True))
+    cell, network = nn.LSTMCell(5, 7), RecurrentNetwork(RecurrentLayer(LSTM, 7, 5, music=True))
     network.from_input.data[0], network.from_output.data[0] = cell.weight_ih, cell.weight_hh
     network.bias.data[:] = cell.bias_ih + cell.bias_hh
     inputs, state, expected = torch.randn(9, 3, 5), None, []
@@ -73,7 +78,10 @@ def test_the_lstm_tree_matches_pytorchs_cell():
 
 def test_the_gru_tree_matches_pytorchs_cell():
     torch.manual_seed(0)
-    cell, network = nn.GRUCell(5, 7, bias=False), RecurrentNetwork(Layer(SEEDS["gru"], 7, 5, True))
+    cell, network = (
+        nn.GRUCell(5, 7, bias=False),
+        RecurrentNetwork(RecurrentLayer(SEEDS["gru"], 7, 5, True)),
+    )
     network.from_input.data[0, :21] = cell.weight_ih
     network.from_output.data[0, :14], network.from_output.data[0, 21:] = cell.weight_hh.split(14)
     inputs, expected = torch.randn(9, 3, 5), [None]
@@ -147,11 +155,11 @@ def test_layers_side_by_side_compute_what_each_does_alone(music):
     torch.manual_seed(0)
     found = [parse("h(b5)"), EVERYTHING, *lineage(Random(1), 12)[::3]]
     assert {"d", "x", "complement"} <= {name for tree in found for name in tree.symbols}
-    layers = [Layer(tree, 4 + index % 2, 6, music) for index, tree in enumerate(found)]
+    layers = [RecurrentLayer(tree, 4 + index % 2, 6, music) for index, tree in enumerate(found)]
     steps = torch.rand(2, 5, 6) < 0.5 if music else torch.randint(6, (2, 5))
 
     def logits(group, units):
-        network = Layers(group, units)
+        network = ParallelLayers(group, units)
         network.reset(0, torch.zeros(6))
         return network(steps)
 
@@ -175,7 +183,7 @@ def test_the_gpu_kernels_give_pytorchs_values_and_gradients(monkeypatch):
 @pytest.mark.parametrize("music", [False, True])
 def test_costs_are_those_of_the_built_network(music):
     for tree in [EVERYTHING, *lineage(Random(2), 6)[::4]]:
-        layer = Layer(tree, 5, 9, music)
+        layer = RecurrentLayer(tree, 5, 9, music)
         assert layer.cost() == Network.cost(RecurrentNetwork(layer))
 
 
@@ -216,7 +224,7 @@ def test_scoring_in_pieces_carries_the_state_on(text):
 
 
 def test_a_candidate_scores_the_same_alone_in_company_and_after_pickling(text):
-    space = system(text, **{"finetune.bf16": False}).space(None)
+    space = system(text, **{"finetune.bf16": False}).space
     candidates = [Candidate(space.sample(Random(seed))) for seed in range(4)]
     alone = pickle.loads(pickle.dumps(space)).evaluate(candidates[1:2])[0]
     assert alone.metrics == pytest.approx(space.evaluate(candidates)[1].metrics, rel=1e-3)

@@ -67,7 +67,7 @@ def test_a_run_learns_within_its_budget_and_its_saved_model_predicts(
 
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_evaluation_depends_on_the_candidate_alone(system, opened):
-    space, rng = opened(system).candidates, Random(0)
+    space, rng = opened(system).space, Random(0)
     genome = space.sample(rng)
     (parent,) = space.evaluate([Candidate(genome, seed=1)])
     mutant = next(iter(space.mutations.values()))(genome, rng)
@@ -79,7 +79,7 @@ def test_evaluation_depends_on_the_candidate_alone(system, opened):
 
 def test_a_child_trains_on_from_its_parent_unless_told_not_to(opened):
     def parent_and_child(inherit):
-        space = opened("codeepneat", codeepneat={"inherit": inherit}).candidates
+        space = opened("codeepneat", codeepneat={"inherit": inherit}).space
         genome = space.sample(Random(0))
         (parent,) = space.evaluate([Candidate(genome)])
         return parent, *space.evaluate([Candidate(genome, inherited=(parent.weights,))])
@@ -101,26 +101,26 @@ def test_a_candidate_that_diverges_or_runs_out_of_memory_gets_nan(trouble, opene
             torch.empty(2**60, dtype=torch.uint8)
         job.network.head.bias.data.fill_(torch.nan)
 
-    space = opened("codeepneat").candidates
-    monkeypatch.setattr(trained, "fit", fit)
+    space = opened("codeepneat").space
+    monkeypatch.setattr(trained, "fit_together", lambda tasks, on: fit(tasks[0].job, on))
     (evaluation,) = space.evaluate([Candidate(space.sample(Random(0)))])
     assert math.isnan(evaluation.metrics["fitness"]) and evaluation.weights is None
 
 
 def test_the_budget_gives_the_widest_network_that_fits(opened):
-    space = opened("codeepneat", codeepneat={"width": 9}).candidates
+    space = opened("codeepneat", codeepneat={"width": 9}).space
     genome = space.sample(Random(0))
     for width in (2, 5, 9):
-        space.config.budget.macs = space.build(genome, width).cost()["macs"]
+        space.budget.macs = space.build(genome, width).cost()["macs"]
         assert space.network(genome).architecture.width == width
-        space.config.budget.macs -= 1
+        space.budget.macs -= 1
         narrower = space.network(genome)
         assert narrower is None if width == 2 else narrower.architecture.width == width - 1
 
 
 def test_the_winning_cells_are_scaled_up_only_to_be_trained(opened):
     system = opened("amoebanet", amoebanet={"final_repeats": 2, "final_width": 6})
-    genome = system.candidates.sample(Random(0))
+    genome = system.space.sample(Random(0))
     scaled = system.network(genome, None).architecture
     system.config.finetune.epochs = 0
     kept = system.network(genome, None).architecture
@@ -130,7 +130,7 @@ def test_the_winning_cells_are_scaled_up_only_to_be_trained(opened):
 def test_heads_start_alike_for_classes_of_one_name(opened):
     def heads(**more):
         system = opened("multitask", target={"data": ["digits", "digits"]}, multitask=more)
-        network = system.network(system.candidates.plain.routes, None)
+        network = system.network(system.space.plain.routes, None)
         return [router.head.weight for router in network.routers]
 
     assert torch.equal(*heads())

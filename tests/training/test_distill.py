@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 from cenas_pl.config import Recipe
-from cenas_pl.config.schema import Distill
 from cenas_pl.pipeline.finetune import _rounds
+from cenas_pl.systems.cenas.settings import DistillSettings
 from cenas_pl.training.augment import move
 from cenas_pl.training.distill import UNLABELLED, draw_views, teach
 from datamodules.images.images import Images
@@ -72,7 +72,7 @@ def views_of(settings, classes=3):
 
 
 def test_a_view_blends_pixels_and_labels_alike():
-    views = views_of(Distill(views=200, replay=0.25))
+    views = views_of(DistillSettings(views=200, replay=0.25))
     x, y = views.resized(Input(4, 4)).take(torch.arange(200))
     shares = np.stack([1 - views.blend, views.blend], 1)
     np.testing.assert_allclose(x[:, 0, 0, 0], (GREYS[views.pairs] * shares).sum(1), atol=0.51)
@@ -86,7 +86,7 @@ def test_the_teacher_has_its_weight_and_all_the_say_on_unlabelled_images():
         def forward(self, x):
             return torch.tensor([0.5, 0.25, 0.25]).log().expand(len(x), 3)
 
-    settings = Distill(views=40, mix=0, replay=0.5, weight=0.6)
+    settings = DistillSettings(views=40, mix=0, replay=0.5, weight=0.6)
     views = teach(views_of(settings), Teacher(), settings, {"accelerator": "cpu"})
     expected = {0: [0.7, 0.15, 0.15], 2: [0.3, 0.15, 0.55], 5: [0.5, 0.25, 0.25]}
     for image, row in expected.items():
@@ -101,7 +101,7 @@ def test_with_many_classes_the_unlikely_ones_share_what_is_left():
         def forward(self, x):
             return soft.log().expand(len(x), 1000)
 
-    settings = Distill(views=12, weight=1)
+    settings = DistillSettings(views=12, weight=1)
     views = teach(views_of(settings, 1000), Teacher(), settings, {"accelerator": "cpu"})
     np.testing.assert_allclose(views.take(torch.arange(12))[1], soft.expand(12, -1), atol=1e-6)
     assert views.shares.shape == (12, 16)
@@ -111,7 +111,9 @@ def test_views_that_are_drawn_once_are_the_same_views():
     images = Images.from_arrays(
         np.random.default_rng(0).integers(255, size=(6, 8, 8, 3), dtype=np.uint8), LABELS
     )
-    views = draw_views(images, 3, Distill(views=5000), Recipe(turn=20, zoom=0.2, colour=0.2))
+    views = draw_views(
+        images, 3, DistillSettings(views=5000), Recipe(turn=20, zoom=0.2, colour=0.2)
+    )
     some = torch.arange(0, 5000, 37)
     torch.testing.assert_close(views.drawn().take(some), views.take(some))
 
@@ -119,7 +121,7 @@ def test_views_that_are_drawn_once_are_the_same_views():
 def test_distorted_views_are_drawn_from_larger_images():
     stripes = np.tile(np.repeat(np.array([0, 255], np.uint8), 4), (6, 32, 4))
     recipe, images = Recipe(turn=5, shift=0.1), Images.from_arrays(stripes, LABELS)
-    views = draw_views(images, 3, Distill(views=50, mix=0), recipe)
+    views = draw_views(images, 3, DistillSettings(views=50, mix=0), recipe)
     sharp = views.resized(Input(16, 16)).take(torch.arange(50))[0].float()
     blurred = move(
         images.resized(Input(16, 16)).take(views.pairs[:, 0])[0], views.moves[:, 0]
@@ -128,7 +130,7 @@ def test_distorted_views_are_drawn_from_larger_images():
 
 
 def test_hidden_images_show_in_no_view():
-    views = views_of(Distill(views=200, mix=1)).without(torch.arange(6) == 2)
+    views = views_of(DistillSettings(views=200, mix=1)).without(torch.arange(6) == 2)
     assert set(views.pairs.flatten().tolist()) == {0, 1, 3}
 
 

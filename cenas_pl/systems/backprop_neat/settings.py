@@ -1,12 +1,14 @@
-"""The `backprop_neat` section of a config."""
+"""The config of the system `backprop_neat`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from ...config import Config, NoEffect
 from ...config.checks import at_least
+from ...config.schema import without_images
 
 
 @dataclass
-class BackpropNeat:
+class BackpropNeatSettings:
     """NEAT topologies for tables of numbers."""
 
     KEY = "backprop_neat"
@@ -28,3 +30,11 @@ class BackpropNeat:
         at_least(self, 0, "penalty", "noise")
         at_least(self, 1, "batches")
         at_least(self, 2, "rows")
+
+
+@dataclass
+class BackpropNeatConfig(Config):
+    backprop_neat: BackpropNeatSettings = field(default_factory=BackpropNeatSettings)
+
+    def unused(self) -> dict[str, NoEffect]:
+        return without_images("backprop_neat")

@@ -18,15 +18,16 @@ from evolution.genomes import neat
 from evolution.genomes.backprop_neat import Topology, Weights
 from evolution.space import Candidate, Evaluation, Space
 
-from ...config import Config, Recipe
+from ...config import Recipe
 from ...errors import UserError
 from ...models.base import Box, Network
 from ...running.run import Run
 from ...training import Job, fit, infer
 from ...training.devices import TrainerOptions, device_of, one_device
-from ..base import Finalist, System
+from ..base import Finalist, SimpleSystem
 from ..images import accuracy_figures
 from .network import NeatNetwork, Population
+from .settings import BackpropNeatConfig
 
 EDGES_AT_ONCE = 8192
 """The most connections in the candidates that train as one module."""
@@ -116,20 +117,21 @@ class TopologySpace(Space[Topology]):
         return evaluations
 
 
-class BackpropNeat(System[Topology]):
+class BackpropNeat(SimpleSystem[Topology]):
+    config_type = BackpropNeatConfig
     space_type = TopologySpace
+    baseline_description = "logistic regression"
+    config: BackpropNeatConfig
+    space: TopologySpace
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: BackpropNeatConfig) -> None:
         if device_of(config.trainer).type == "mps":  # It lacks float64, which the columns need.
             config = replace(config, trainer=config.trainer | {"accelerator": "cpu"})
         super().__init__(config)
         settings, target = config.backprop_neat, config.target
-        if config.budget.latency_ms is not None:
-            raise UserError("backprop_neat has no budget.latency_ms; use budget.macs or params")
+        config.budget.refuse_latency(config.system)
         if not isinstance(target.data, str):
             raise UserError("target.data must be one table for the system backprop_neat")
-        if target.per_class is not None:
-            raise UserError("backprop_neat has no target.per_class; use backprop_neat.rows")
         self.data = data = PointDataModule(
             target.data,
             test=target.test,
@@ -149,11 +151,8 @@ class BackpropNeat(System[Topology]):
         self.connections = min(config.budget.limits.values(), default=math.inf)
         if self.connections < outputs:
             raise UserError(f"the budget must allow one connection for each of {outputs} outputs")
-
-    def space(self, run: Run | None = None) -> TopologySpace:
-        config, settings = self.config, self.config.backprop_neat
         x, y = self._jittered(self.fitting, settings.rows)
-        return TopologySpace(
+        self.space = TopologySpace(
             start=genes.shrunk(self.linear, self.connections),
             connections=self.connections,
             points=Tensors(((x - self.mean) / self.scale).float(), y),
@@ -191,7 +190,6 @@ class BackpropNeat(System[Topology]):
         return -F.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
 
     def baseline(self, run: Run) -> Network | None:
-        """Logistic regression."""
         if not self.config.finetune.baseline:
             return None
         network = self.network(self.linear, None)

@@ -1,28 +1,28 @@
-"""What the report says of an evolved network's descent."""
+"""For the report: how an evolved network differs from its source."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from ...models.graph import Graph
-from .sources.loading import Origin
+from .sources.loading import SourceModel
 from .surgery.express import Source
 
 PARENT_CLASSES = 3
 
 
 def explain(
-    origin: Origin, source: Source, evolved: Graph, classes: Sequence[str]
+    model: SourceModel, source: Source, evolved: Graph, classes: Sequence[str]
 ) -> dict[str, Any]:
-    shares, parents = source.mapping.topk(min(PARENT_CLASSES, len(origin.classes)))
+    shares, parents = source.mapping.topk(min(PARENT_CLASSES, len(model.classes)))
     return {
         "source": {
-            "name": origin.name,
-            "licence": origin.licence,
+            "name": model.name,
+            "licence": model.licences.get(model.name),
             "size": source.network.input.side,
         },
         "layers": _before_and_after(source.anatomy.graph, evolved),
         "built_from": {
-            name: [[origin.classes[parent], share] for parent, share in zip(*row, strict=True)]
+            name: [[model.classes[parent], share] for parent, share in zip(*row, strict=True)]
             for name, *row in zip(classes, parents.tolist(), shares.tolist(), strict=True)
         },
     }

@@ -10,22 +10,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from datamodules.images.images import Images
 from datamodules.images.input import Input
 from evolution.engine import Outcome
 from evolution.genomes.expansion import Genome
 from evolution.genomes.expansion_operators import ShapeOperators
 from evolution.space import Candidate, Evaluation, Metrics, Record
 
-from ...config import Config
 from ...models.graph import GraphNetwork
 from ...training import accuracies
 from ...training.augment import Augmented
 from ...training.devices import autocast
 from ...training.scoring import Scorer, balanced, batch_size
 from .space import ExpansionSpace
-from .surgery.budget import Fitter
-from .surgery.express import Reference, Source, express
+from .surgery.express import Reference, express
 from .surgery.head import solve_head
 from .surgery.norms import rebase_norms
 
@@ -34,13 +31,13 @@ FINALIST_VIEWS = 256
 FEW = 128
 """With fewer images than this, both halves take a turn at being held out."""
 VIEW_PIXELS = 1 << 22
-DEPTH_CHARGE = 0.5
-DAMAGE_CHARGE = 0.15
-SQUEEZE_CHARGE = 0.2
-GATE_CHARGE = 0.1
-DENSE_CHARGE = 0.1
+DEPTH_PENALTY = 0.5
+DAMAGE_PENALTY = 0.15
+SQUEEZE_PENALTY = 0.2
+GATE_PENALTY = 0.1
+DENSE_PENALTY = 0.1
 TRUSTED_IMAGES = 800
-"""With fewer, the charges grow as the noise in a score does."""
+"""With fewer, the penalty grows as the noise in a score does."""
 BEST_CUT = math.log(2.2)
 """Networks end best at the input size where their whole source has so many times their MACs."""
 EARLY_WEIGHT = 2.0
@@ -56,28 +53,32 @@ class SolvedSpace(ExpansionSpace):
     operator_type = ShapeOperators
     operators: ShapeOperators
 
-    def __init__(
-        self, config: Config, sources: Mapping[str, Source], fitter: Fitter, probe: Images
-    ) -> None:
-        super().__init__(config, sources, fitter, probe)
+    @property
+    def wants_front(self) -> bool:
+        return not self.constraint.budget.limits
+
+    @cached_property
+    def folds(self) -> list[tuple[Tensor, Tensor]]:
+        """The probe's images that a candidate is repaired on, and those that then score it."""
+        probe = self.probe
         first, rest = torch.arange(len(probe)).tensor_split([min(len(probe) // 2, SCORING_VIEWS)])
-        self.folds = [(first, rest), (rest, first)] if len(probe) < FEW else [(first, rest)]
+        return [(first, rest), (rest, first)] if len(probe) < FEW else [(first, rest)]
 
     @cached_property
     def trimmed(self) -> dict[tuple[str, int], Genome]:
         """Each source at each size: whole where that fits, else cut where it should hurt least."""
         return {
-            (whole.source, whole.size): self._trim(whole, self.fitter.limits(whole))
-            for whole in self.fitter.uncut()
+            (whole.source, whole.size): self._trim(whole, self.constraint.limits(whole))
+            for whole in self.constraint.uncut()
         }
 
     def _trim(self, genome: Genome, limits: Mapping[str, float]) -> Genome:
-        return self.fitter.costs[genome.source].trim(genome, limits, self.losses[genome.source])
+        return self.constraint.costs[genome.source].trim(genome, limits, self.losses[genome.source])
 
     @cached_property
     def losses(self) -> dict[str, list[Tensor]]:
         """What each cut is expected to lose. Training mends late layers better than early ones."""
-        slope = 0.0 if list(self.config.budget.limits) == ["params"] else EARLY_WEIGHT
+        slope = 0.0 if list(self.constraint.budget.limits) == ["params"] else EARLY_WEIGHT
         return {
             name: [
                 loss * math.exp(-slope * place / (skeleton.ends[-1] + 1))
@@ -88,9 +89,11 @@ class SolvedSpace(ExpansionSpace):
 
     def seeds(self) -> Sequence[Genome]:
         seeds = list(self.trimmed.values())
-        if self.config.wants_front:
+        if self.wants_front:
             cuts = [*((whole, 2) for whole in seeds), *((seeds[0], n) for n in (4, 8, FRONT_SPAN))]
-            seeds += [self._trim(g, {"macs": self.fitter.measure(g)["macs"] / n}) for g, n in cuts]
+            seeds += [
+                self._trim(g, {"macs": self.constraint.measure(g)["macs"] / n}) for g, n in cuts
+            ]
         return seeds
 
     def sample(self, rng: Random) -> Genome:
@@ -101,7 +104,7 @@ class SolvedSpace(ExpansionSpace):
         count = min(count, max(16, VIEW_PIXELS // input.side**2))
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(0)
-            moved = Augmented.at(input, self.images, self.config.finetune)
+            moved = Augmented.at(input, self.images, self.recipe)
             return moved.take(indices[torch.arange(count) % len(indices)])[0]
 
     @cached_property
@@ -115,7 +118,7 @@ class SolvedSpace(ExpansionSpace):
         return lru_cache(maxsize=8 // len(self.folds))(references)
 
     def express(self, genome: Genome, reference: Reference) -> GraphNetwork:
-        repair = self.config.expansion.repair
+        repair = self.settings.repair
         return express(self.on_device[genome.source], genome, reference if repair else None)
 
     def held_out(self, genome: Genome) -> tuple[Tensor, Tensor]:
@@ -139,36 +142,36 @@ class SolvedSpace(ExpansionSpace):
                 metrics = self.score(genome)
             except torch.OutOfMemoryError:
                 metrics = {"fitness": torch.nan}
-            return Evaluation(self.fitter.with_costs(genome, metrics))
+            return Evaluation(self.constraint.with_costs(genome, metrics))
 
         scorer = Scorer(nn.Identity(), evaluation, lambda _: range(len(candidates)))
-        return scorer.run(self.config.trainer)
+        return scorer.run(self.trainer)
 
     def score(self, genome: Genome) -> Metrics:
-        """Per-class accuracy, smoothed by the loss where images are few, less the charges."""
+        """Per-class accuracy, smoothed by the loss where images are few, less the penalty."""
         logits, labels = self.held_out(genome)
         accuracy = accuracies(logits, labels)[1]
         loss = (F.cross_entropy(logits, labels, reduction="none") * balanced(labels)).mean()
         smoothing = 1 / (1 + len(labels) / 1000)
         fitness = (1 - smoothing) * accuracy + smoothing * float(torch.exp(-loss))
         depth = self.sources[genome.source].anatomy.depth(genome)
-        fitness -= self.charges(genome) * max(1.0, TRUSTED_IMAGES / len(labels)) ** 0.5
+        fitness -= self.penalty(genome) * max(1.0, TRUSTED_IMAGES / len(labels)) ** 0.5
         return {"fitness": fitness, "accuracy": accuracy, "depth": depth}
 
-    def charges(self, genome: Genome) -> float:
-        """For what looks better untrained than it turns out."""
+    def penalty(self, genome: Genome) -> float:
+        """Fitness penalty for shapes whose untrained score overstates their trained accuracy."""
         anatomy = self.sources[genome.source].anatomy
         return (
-            DEPTH_CHARGE * (1 - anatomy.depth(genome))
-            + GATE_CHARGE * anatomy.gates_removed(genome)
-            + DENSE_CHARGE * anatomy.ends_dense(genome)
-            + DAMAGE_CHARGE * self.excess_damage(genome)
-            + SQUEEZE_CHARGE * self.squeeze(genome) ** 2
+            DEPTH_PENALTY * (1 - anatomy.depth(genome))
+            + GATE_PENALTY * anatomy.gates_removed(genome)
+            + DENSE_PENALTY * anatomy.ends_dense(genome)
+            + DAMAGE_PENALTY * self.excess_damage(genome)
+            + SQUEEZE_PENALTY * self.squeeze(genome) ** 2
         )
 
     def features(self, genome: Genome) -> Sequence[float]:
-        """With the charges, so that a surrogate spends no evaluations on finding them out."""
-        return [*super().features(genome), 10 * self.charges(genome)]
+        """With the penalty, so that a surrogate spends no evaluations on learning it."""
+        return [*super().features(genome), 10 * self.penalty(genome)]
 
     def squeeze(self, genome: Genome) -> float:
         """How far the budget's cut, of its source at its size, is from the best on offer."""
@@ -180,7 +183,7 @@ class SolvedSpace(ExpansionSpace):
         """Log ratios of MACs."""
 
         def log_macs(genome: Genome) -> float:
-            return math.log(self.fitter.costs[genome.source].of(genome)["macs"])
+            return math.log(self.constraint.costs[genome.source].of(genome)["macs"])
 
         return {
             (name, size): log_macs(self.skeletons[name].whole(size)) - log_macs(seed)
@@ -189,7 +192,7 @@ class SolvedSpace(ExpansionSpace):
 
     def excess_damage(self, genome: Genome) -> float:
         """How much more its cuts are expected to lose than its seed's do, as a log ratio."""
-        if self.config.wants_front:
+        if self.wants_front:
             return 0.0
         losses = self.losses[genome.source]
         floor = 0.01 * sum(float(loss[0]) for loss in losses) + 1e-30
@@ -202,7 +205,7 @@ class SolvedSpace(ExpansionSpace):
 
     def finalists(self, outcome: Outcome, count: int) -> Sequence[Record[Genome]]:
         """Unlike one another, since only training shows what a shape is worth."""
-        if self.config.wants_front:
+        if self.wants_front:
             most = outcome.front[0].metrics["macs"]
             limits = np.geomspace(most, most / FRONT_SPAN, count) + 0.5
             firsts = ([r for r in outcome.front if r.metrics["macs"] <= m][:1] for m in limits)
@@ -228,7 +231,7 @@ class SolvedSpace(ExpansionSpace):
         batches = images.batches(batch_size(images, self.device))
         features = torch.cat([network.embed(x) for x, _ in batches])
         ridge = solve_head(features, images.labels.to(self.device), len(head.bias), head.weight)
-        share = HEAD_START if self.config.finetune.epochs else 1.0
+        share = HEAD_START if self.recipe.epochs else 1.0
         head.load_state_dict({"weight": share * ridge.weight, "bias": share * ridge.bias})
         rebase_norms(network, self.views(network.input, torch.arange(len(images)), FINALIST_VIEWS))
         return network

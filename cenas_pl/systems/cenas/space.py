@@ -18,10 +18,11 @@ from evolution.genomes.expansion_operators import ShapeOperators
 from evolution.genomes.paper_operators import PaperOperators
 from evolution.space import Record, Space
 
-from ...config import Config
+from ...config import Recipe
 from ...models.graph import GraphNetwork
-from ...training.devices import device_of
-from .surgery.budget import Fitter
+from ...training.devices import TrainerOptions, device_of
+from .settings import ExpansionSettings
+from .surgery.budget import BudgetConstraint
 from .surgery.express import Source
 
 DEPTH_BINS = 12
@@ -32,9 +33,17 @@ class ExpansionSpace(Space[Genome]):
     operator_type: ClassVar[type[ShapeOperators | PaperOperators]]
 
     def __init__(
-        self, config: Config, sources: Mapping[str, Source], fitter: Fitter, probe: Images
+        self,
+        settings: ExpansionSettings,
+        recipe: Recipe,
+        trainer: TrainerOptions,
+        sources: Mapping[str, Source],
+        constraint: BudgetConstraint,
+        probe: Images,
     ) -> None:
-        self.config, self.sources, self.fitter, self.probe = config, sources, fitter, probe
+        """`probe` holds the training images that score candidates."""
+        self.settings, self.recipe, self.trainer = settings, recipe, trainer
+        self.sources, self.constraint, self.probe = sources, constraint, probe
         self.skeletons = {name: source.anatomy.skeleton for name, source in sources.items()}
         self.operators = self.operator_type(self.skeletons)
         self.mutations, self.crossovers = self.operators.mutations(), self.operators.crossovers()
@@ -54,7 +63,7 @@ class ExpansionSpace(Space[Genome]):
 
     @cached_property
     def device(self) -> torch.device:
-        return device_of(self.config.trainer)
+        return device_of(self.trainer)
 
     @cached_property
     def on_device(self) -> dict[str, Source]:
@@ -72,7 +81,7 @@ class ExpansionSpace(Space[Genome]):
         return self.probe.to(self.device)
 
     def repair(self, genome: Genome) -> Genome:
-        return self.fitter.fit(genome)
+        return self.constraint.fit(genome)
 
     @abstractmethod
     def finalists(self, outcome: Outcome, count: int) -> Sequence[Record[Genome]]: ...

@@ -20,7 +20,9 @@ class FrozenTeacher(nn.Module):
 
     def __init__(self, names: Sequence[str]) -> None:
         super().__init__()
-        self.members = nn.ModuleList(map(_Member, names))
+        members = [_Member(name) for name in names]
+        self.members = nn.ModuleList(members)
+        self.licences = {name: member.licence for name, member in zip(names, members, strict=True)}
 
     def forward(self, images: Tensor) -> Tensor:
         return torch.stack([member(images) for member in self.members]).mean(0)
@@ -40,6 +42,7 @@ class _Member(nn.Module):
         self.body = timm_model(name)
         facts = self.body.pretrained_cfg
         assert isinstance(facts, dict)
+        self.licence: str | None = facts.get("license")
         self.fixed_size = facts["input_size"][1:] if facts.get("fixed_input_size") else None
         self.classifier = self.body.get_classifier()  # type: ignore[operator]
         for key in ("mean", "std"):

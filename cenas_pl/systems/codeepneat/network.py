@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from datamodules.images.input import Input
-from evolution.genomes.codeepneat import Assembly, Layer, flatten
-from evolution.genomes.neat import OUTPUT, Graph
+from evolution.genomes.codeepneat import Assembly, LayerGene, flatten
+from evolution.genomes.neat import OUTPUT, NeatGraph
 
 from ...models.base import Box, ImageNetwork
 from ...models.inheritance import Parts, with_parts
@@ -71,7 +71,7 @@ class CoDeepNet(ImageNetwork):
         return drawings
 
 
-def _layer(layer: Layer, parts: Parts, channels: int, pool: bool) -> nn.Module:
+def _layer(layer: LayerGene, parts: Parts, channels: int, pool: bool) -> nn.Module:
     conv = nn.Conv2d(
         sum(parts.values()), channels, layer.kernel, padding=layer.kernel // 2, bias=not layer.norm
     )
@@ -84,13 +84,13 @@ def _layer(layer: Layer, parts: Parts, channels: int, pool: bool) -> nn.Module:
     )
 
 
-def _label(layer: Layer, width: int) -> str:
+def _label(layer: LayerGene, width: int) -> str:
     words = [f"conv {layer.kernel}x{layer.kernel}x{layer.units * width}"]
     words += ["norm"] * layer.norm + ["pool"] * layer.pool + [layer.activation]
     return ", ".join(words + [f"dropout {layer.dropout:g}"] * (layer.dropout > 0))
 
 
-def _boxes(graph: Graph, labels: list[str]) -> list[Box]:
+def _boxes(graph: NeatGraph, labels: list[str]) -> list[Box]:
     ids = [*graph.input_ids, *(node.id for node in graph.nodes), OUTPUT]
     return [
         Box(str(node), label, tuple(map(str, graph.sources(node))))

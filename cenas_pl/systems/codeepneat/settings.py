@@ -1,14 +1,17 @@
-"""The `codeepneat` section of a config."""
+"""The config of the system `codeepneat`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from ...config import Config, NoEffect
 from ...config.candidates import Candidates
 from ...config.checks import within
 
 
 @dataclass
-class CoDeepNeat(Candidates):
+class CoDeepNeatSettings(Candidates):
     """Blueprints of modules, whose layers have 1 to 8 times `width` channels."""
+
+    KEY = "codeepneat"
 
     depth: int = 3
     """Modules in the chain that a new blueprint starts as."""
@@ -19,3 +22,11 @@ class CoDeepNeat(Candidates):
         super().__post_init__()
         within(self, 1, 16, "depth")
         within(self, 0, 64, "growth")
+
+
+@dataclass
+class CoDeepNeatConfig(Config):
+    codeepneat: CoDeepNeatSettings = field(default_factory=CoDeepNeatSettings)
+
+    def unused(self) -> dict[str, NoEffect]:
+        return {"finetune.baseline": NoEffect("system", "codeepneat has no baseline")}

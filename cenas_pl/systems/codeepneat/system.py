@@ -6,13 +6,13 @@ from random import Random
 from evolution.genomes import codeepneat
 from evolution.genomes.codeepneat import Assembly
 
-from ...config import Config, Recipe
+from ...config import Recipe
 from ...models.base import Network
-from ...running.run import Run
 from ...training import Job
 from ..images import ImageSystem
 from ..trained import ImageSpace
 from .network import Assembled, CoDeepNet
+from .settings import CoDeepNeatConfig, CoDeepNeatSettings
 
 
 class AssemblySpace(ImageSpace[Assembly]):
@@ -23,9 +23,10 @@ class AssemblySpace(ImageSpace[Assembly]):
     distance = staticmethod(codeepneat.distance)
     blueprints = True
     """Coevolution can take its genomes apart."""
+    settings: CoDeepNeatSettings
 
     def sample(self, rng: Random) -> Assembly:
-        return codeepneat.sample(self.config.codeepneat.depth, self.config.codeepneat.growth, rng)
+        return codeepneat.sample(self.settings.depth, self.settings.growth, rng)
 
     def build(self, genome: Assembly, width: int) -> CoDeepNet:
         return CoDeepNet(Assembled(genome, width, self.input, self.classes))
@@ -35,21 +36,21 @@ class AssemblySpace(ImageSpace[Assembly]):
 
 
 class CoDeepNeat(ImageSystem[Assembly]):
+    config_type = CoDeepNeatConfig
     space_type = AssemblySpace
+    config: CoDeepNeatConfig
+    space: AssemblySpace
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: CoDeepNeatConfig) -> None:
         super().__init__(config)
-        self.candidates = AssemblySpace(self, config.codeepneat)
-        self.candidates.check_budget(codeepneat.plain(config.codeepneat.depth))
-
-    def space(self, run: Run) -> AssemblySpace:
-        return self.candidates
+        self.space = AssemblySpace(self, config.codeepneat)
+        self.space.check_budget(codeepneat.plain(config.codeepneat.depth))
 
     def network(self, genome: Assembly, weights: bytes | None) -> Network:
-        return self.candidates.finalist(self.candidates.network(genome), weights)
+        return self.space.finalist(self.space.network(genome), weights)
 
-    def job(self, network: Network, final: bool) -> Job:
-        return at_own_rate(super().job(network, final), network)
+    def job(self, network: Network, final: bool, recipe: Recipe | None = None) -> Job:
+        return at_own_rate(super().job(network, final, recipe), network)
 
 
 def at_own_rate(job: Job, network: Network) -> Job:

@@ -1,14 +1,17 @@
-"""The `multitask` section of a config."""
+"""The config of the system `multitask`."""
 
 from dataclasses import dataclass, field
 
+from ...config import Config
 from ...config.candidates import Candidates
 from ...config.checks import within
 
 
 @dataclass
-class Multitask(Candidates):
+class MultitaskSettings(Candidates):
     """The sets in `target.data` share modules. Images and batches count for each task."""
+
+    KEY = "multitask"
 
     images: int | None = 200
     """Images of each task in a candidate's epoch, and the most that score it; null for all."""
@@ -24,3 +27,8 @@ class Multitask(Candidates):
     def __post_init__(self) -> None:
         super().__post_init__()
         within(self, 1, 16, "modules")
+
+
+@dataclass
+class MultitaskConfig(Config):
+    multitask: MultitaskSettings = field(default_factory=MultitaskSettings)

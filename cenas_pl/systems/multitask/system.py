@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from pathlib import Path
 from random import Random
 from statistics import fmean, geometric_mean
@@ -21,7 +20,7 @@ from evolution.genomes import multitask
 from evolution.genomes.multitask import Routes
 from evolution.space import Record
 
-from ...config import Config, Recipe
+from ...config import Recipe
 from ...deploy.results import input_figures
 from ...errors import UserError
 from ...files import derive_seed, digest
@@ -30,10 +29,12 @@ from ...models.saved import preprocessing_for
 from ...running.run import Run
 from ...training import Job, accuracies, cross_entropy, infer
 from ...training.augment import Augmented
-from ..base import System
+from ..base import SimpleSystem
+from ..budget import widest
 from ..images import ImageTask
-from ..trained import NARROWEST, TrainedSpace, at_most
+from ..trained import NARROWEST, TrainedSpace
 from .network import MultitaskNetwork, Tasks
+from .settings import MultitaskConfig
 
 MOST_TASKS = 64
 HEAD_SPREAD = 0.3
@@ -47,9 +48,11 @@ class RouteSpace(TrainedSpace[Routes]):
     features = staticmethod(multitask.features)
     distance = staticmethod(multitask.distance)
 
-    def __init__(self, config: Config, tasks: dict[str, ImageTask]) -> None:
+    def __init__(self, config: MultitaskConfig, tasks: dict[str, ImageTask]) -> None:
         settings = config.multitask
-        super().__init__(config, settings)
+        super().__init__(settings, config.finetune, config.budget, config.trainer)
+        self.seed, self.align_classes = config.seed, settings.align_classes
+        self.upright = [data in settings.upright for data in config.target.data]
         frames = [task.fitting.input for task in tasks.values()]
         side = min(settings.size, max(frame.side for frame in frames))
         aspect = geometric_mean(frame.width / frame.height for frame in frames)
@@ -60,7 +63,7 @@ class RouteSpace(TrainedSpace[Routes]):
         self.plain = Tasks(trunks, settings.width, inputs, tuple(tasks), classes)
         self.fitting = self.resized(task.fitting for task in tasks.values())
         self.validation = self.resized(
-            at_most(settings.images, task.validation) for task in tasks.values()
+            task.validation.sample(settings.images) for task in tasks.values()
         )
 
     def resized(self, sets: Iterable[Images]) -> list[Images]:
@@ -77,8 +80,8 @@ class RouteSpace(TrainedSpace[Routes]):
         """Heads that start alike pull like classes of different tasks to the same features."""
         network = MultitaskNetwork(replace(self.plain, routes=genome, width=width))
         for index, names in enumerate(self.class_names):
-            task = None if self.config.multitask.align_classes else index
-            seeds = [derive_seed(self.config.seed, task, name.casefold()) for name in names]
+            task = None if self.align_classes else index
+            seeds = [derive_seed(self.seed, task, name.casefold()) for name in names]
             rows = [torch.randn(width, generator=torch.Generator().manual_seed(s)) for s in seeds]
             network.task(index).head.weight.data = HEAD_SPREAD * torch.stack(rows)
         return network
@@ -86,10 +89,9 @@ class RouteSpace(TrainedSpace[Routes]):
     def job(
         self, network: Network, recipe: Recipe, seed: int, sets: Sequence[Images] | None = None
     ) -> Job:
-        upright = [data in self.config.multitask.upright for data in self.config.target.data]
         augmented = [
             Augmented(images, replace(recipe, flip=recipe.flip and not fixed))
-            for images, fixed in zip(sets or self.fitting, upright, strict=True)
+            for images, fixed in zip(sets or self.fitting, self.upright, strict=True)
         ]
         loss = partial(mean_loss, self.plain.classes)
         return Job(network, SideBySide(augmented), recipe, seed, loss)
@@ -97,7 +99,7 @@ class RouteSpace(TrainedSpace[Routes]):
     def accuracy(self, network: Network) -> float:
         assert isinstance(network, MultitaskNetwork)
         return fmean(
-            accuracies(*infer(network.task(index), images, self.config.trainer))[1]
+            accuracies(*infer(network.task(index), images, self.trainer))[1]
             for index, images in enumerate(self.validation)
         )
 
@@ -107,11 +109,16 @@ def mean_loss(classes: Sequence[int], logits: Tensor, labels: Tensor, recipe: Re
     return torch.stack([cross_entropy(*task, recipe) for task in tasks]).mean()
 
 
-class Multitask(System[Routes]):
+class Multitask(SimpleSystem[Routes]):
+    config_type = MultitaskConfig
     space_type = RouteSpace
+    baseline_description = "separate networks of the same total size"
+    config: MultitaskConfig
+    space: RouteSpace
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: MultitaskConfig) -> None:
         super().__init__(config)
+        config.budget.refuse_latency(config.system)
         sets = config.target.data
         if isinstance(sets, str) or not 2 <= len(sets) <= MOST_TASKS:
             raise UserError(f"target.data must list 2 to {MOST_TASKS} sets, as in [digits, photos]")
@@ -126,23 +133,20 @@ class Multitask(System[Routes]):
         self.notes = [f"{name}: {note}" for name, task in named for note in task.notes]
         self.fingerprint = digest([task.fingerprint for task in self.tasks.values()])
         self.test_examples = sum(task.test_examples for task in self.tasks.values())
-        self.candidates = RouteSpace(config, self.tasks)
-        self.candidates.check_budget(self.candidates.plain.routes)
+        self.space = RouteSpace(config, self.tasks)
+        self.space.check_budget(self.space.plain.routes)
 
-    def space(self, run: Run) -> RouteSpace:
-        return self.candidates
-
-    def finalists(self, outcome: Outcome) -> Sequence[Record[Routes]]:
+    def finalists(self, outcome: Outcome, run: Run) -> Sequence[Record[Routes]]:
         """The last champions. A few validation images make the best score ever mostly luck."""
         alive = [r for r in outcome.population if not math.isnan(r.metrics["fitness"])]
         return (alive or outcome.best)[: self.config.finetune.finalists]
 
     def network(self, genome: Routes, weights: bytes | None) -> Network:
-        return self.candidates.finalist(self.candidates.network(genome), weights)
+        return self.space.finalist(self.space.network(genome), weights)
 
     def job(self, network: Network, final: bool) -> Job:
-        sets = self.candidates.resized(t.data.train for t in self.tasks.values()) if final else None
-        return self.candidates.job(network, self.config.finetune, self.config.seed, sets)
+        sets = self.space.resized(t.data.train for t in self.tasks.values()) if final else None
+        return self.space.job(network, self.config.finetune, self.config.seed, sets)
 
     def validate(self, network: Network) -> Tensor:
         """Every task counts the same."""
@@ -152,14 +156,21 @@ class Multitask(System[Routes]):
 
     def separate(self, params: int) -> MultitaskNetwork:
         """A network for each task, just wide enough to have so many parameters between them."""
-        apart = replace(self.candidates.plain, shared=False)
-        networks = (MultitaskNetwork(replace(apart, width=width)) for width in count(NARROWEST))
-        return next(n for n in networks if sum(p.numel() for p in n.parameters()) >= params)
+        apart = replace(self.space.plain, shared=False)
+
+        def build(width: int) -> MultitaskNetwork:
+            return MultitaskNetwork(replace(apart, width=width))
+
+        def cost(width: int) -> dict[str, int]:
+            return {"params": sum(p.numel() for p in build(width).parameters())}
+
+        too_narrow = widest(range(NARROWEST, apart.width), cost, {"params": params - 1})
+        return build(NARROWEST if too_narrow is None else too_narrow + 1)
 
     def baseline(self, run: Run) -> Network | None:
         if not self.config.finetune.baseline:
             return None
-        network = self.separate(self.network(self.candidates.plain.routes, None).cost()["params"])
+        network = self.separate(self.network(self.space.plain.routes, None).cost()["params"])
         run.fit({"baseline": self.job(network, final=True)}, time_share=0.2)
         return network
 
@@ -171,14 +182,14 @@ class Multitask(System[Routes]):
             key: fmean(figures[key] for figures in tasks.values()) for key in keys
         }
         means |= {"test_accuracy_interval": mean_interval(list(tasks.values()))}
-        return means | input_figures(self.candidates.plain.inputs[0]) | {"tasks": tasks}
+        return means | input_figures(self.space.plain.inputs[0]) | {"tasks": tasks}
 
     def parts(self, network: Network) -> dict[str, tuple[ImageTask, ImageNetwork]]:
         assert isinstance(network, MultitaskNetwork)
         return {name: (task, network.task(i)) for i, (name, task) in enumerate(self.tasks.items())}
 
     def preprocessing(self) -> dict[str, Any]:
-        return preprocessing_for(self.candidates.plain.inputs[0])
+        return preprocessing_for(self.space.plain.inputs[0])
 
 
 def mean_interval(tasks: Sequence[Mapping[str, Any]]) -> list[float]:

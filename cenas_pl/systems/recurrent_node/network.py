@@ -25,7 +25,7 @@ State = Sequence[Tensor]
 
 
 @dataclass(frozen=True)
-class Layer:
+class RecurrentLayer:
     tree: Tree
     units: int
     symbols: int
@@ -45,14 +45,14 @@ class Layer:
         return self.symbols if self.music else self.units
 
 
-class Layers(nn.Module):
-    """Layers that share no weights but train side by side, padded to `units`.
+class ParallelLayers(nn.Module):
+    """ParallelLayers that share no weights but train side by side, padded to `units`.
 
     Maps tokens [batch, time] or keys [batch, time, symbols] to logits [batch, time, symbols],
     with one more dimension in front for the layers. Text shares its input and output table.
     """
 
-    def __init__(self, layers: Sequence[Layer], units: int) -> None:
+    def __init__(self, layers: Sequence[RecurrentLayer], units: int) -> None:
         nn.Module.__init__(self)
         first, count = layers[0], len(layers)
         self.units, self.music, self.dropout = units, first.music, first.dropout
@@ -142,13 +142,13 @@ class Layers(nn.Module):
         return values * F.dropout(values.new_ones(values.shape[1:]), self.dropout)
 
 
-class RecurrentNetwork(Layers, Network):
+class RecurrentNetwork(ParallelLayers, Network):
     """Maps tokens [batch, time] or keys [batch, time, symbols] to each next step's logits."""
 
-    architecture_type = Layer
-    architecture: Layer
+    architecture_type = RecurrentLayer
+    architecture: RecurrentLayer
 
-    def __init__(self, architecture: Layer) -> None:
+    def __init__(self, architecture: RecurrentLayer) -> None:
         super().__init__([architecture], architecture.units)
         self.architecture = architecture
 

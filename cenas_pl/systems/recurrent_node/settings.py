@@ -1,14 +1,16 @@
-"""The `recurrent_node` section of a config."""
+"""The config of the system `recurrent_node`."""
 
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ...config import Config, NoEffect
 from ...config.checks import at_least, within
+from ...config.schema import without_images
 from ...errors import UserError
 
 
 @dataclass
-class RecurrentNode:
+class RecurrentNodeSettings:
     """Recurrent nodes evolved for text or music."""
 
     KEY = "recurrent_node"
@@ -48,3 +50,11 @@ class RecurrentNode:
         within(self, 0, 0.9, "dropout")
         if not all(0 < rate < 1e6 for rate in self.rates) or not self.rates:
             raise UserError("recurrent_node.rates needs one or more numbers above 0")
+
+
+@dataclass
+class RecurrentNodeConfig(Config):
+    recurrent_node: RecurrentNodeSettings = field(default_factory=RecurrentNodeSettings)
+
+    def unused(self) -> dict[str, NoEffect]:
+        return without_images("recurrent_node")

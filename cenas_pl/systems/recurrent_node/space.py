@@ -1,6 +1,5 @@
 """How recurrent nodes are sized, trained side by side and scored."""
 
-from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
@@ -18,7 +17,8 @@ from ...config import Recipe
 from ...training import Job, fit
 from ...training.devices import TrainerOptions, device_of
 from ...training.scoring import Scorer
-from .network import Layer, Layers, surprise
+from ..budget import widest
+from .network import ParallelLayers, RecurrentLayer, surprise
 
 SCORED_ROW = 256
 """Scoring runs far longer than training, which weeds out memories that blow up."""
@@ -27,14 +27,10 @@ VALUES_AT_ONCE = {"cpu": 1 << 23, "cuda": 1 << 29}
 """Roughly how many activations the layers that train or score together may have."""
 
 
-def fitted(layer: Layer, limits: Mapping[str, float]) -> Layer:
-    """No wider than it is, and narrow enough for the limits if any width is."""
-
-    def too_large(units: int) -> bool:
-        cost = replace(layer, units=units).cost()
-        return any(cost[name] > limit for name, limit in limits.items())
-
-    return replace(layer, units=bisect_right(range(1, layer.units + 1), False, key=too_large))
+def narrowed(layer: RecurrentLayer, limits: Mapping[str, float]) -> RecurrentLayer:
+    """The layer, narrowed until it is within the limits. It has 0 units if no width is."""
+    units = widest(range(1, layer.units + 1), lambda n: replace(layer, units=n).cost(), limits)
+    return replace(layer, units=units or 0)
 
 
 def summed_loss(logits: Tensor, steps: Tensor, recipe: Recipe) -> Tensor:
@@ -50,12 +46,12 @@ def log_prior(stream: Stream, symbols: int) -> Tensor:
 
 
 @dataclass
-class Workshop:
+class LayerTrainer:
     """Builds, trains and scores layers that cost no more than `lstm`."""
 
-    lstm: Layer
+    lstm: RecurrentLayer
     limits: Mapping[str, float]
-    """Any further ones."""
+    """Limits on cost, beyond the LSTM's parameters."""
     recipe: Recipe
     trainer: TrainerOptions
 
@@ -63,13 +59,13 @@ class Workshop:
         self.limits = {**self.limits, "params": self.lstm.cost()["params"]}
         lean = replace(self.lstm, tree=SEEDS["coupled_lstm"], units=2 * self.lstm.units)
         # Layers side by side are padded to this width, which matrix kernels like.
-        self.widest = -(-fitted(lean, self.limits).units // 8) * 8
+        self.widest = -(-narrowed(lean, self.limits).units // 8) * 8
         self.room = VALUES_AT_ONCE.get(device_of(self.trainer).type, VALUES_AT_ONCE["cpu"])
         self.values = self.lstm.symbols + 16 * self.widest
 
-    def layer(self, tree: Tree) -> Layer:
+    def layer(self, tree: Tree) -> RecurrentLayer:
         """A node with fewer projections than the LSTM gets more units, and the other way round."""
-        return fitted(replace(self.lstm, tree=tree, units=self.widest), self.limits)
+        return narrowed(replace(self.lstm, tree=tree, units=self.widest), self.limits)
 
     def groups(self, nodes: Sequence[Tree], window: int, copies: int = 1) -> Iterator[list[Tree]]:
         """As many as fit the device `copies` times over. Like sizes waste the least padding."""
@@ -77,17 +73,19 @@ class Workshop:
         ordered = sorted(nodes, key=lambda tree: len(tree.projections))
         return (ordered[start : start + most] for start in range(0, len(ordered), most))
 
-    def layers(self, nodes: Sequence[Tree]) -> Layers:
+    def layers(self, nodes: Sequence[Tree]) -> ParallelLayers:
         layers = [self.layer(tree) for tree in nodes]
-        return Layers([replace(each, units=each.units or 1) for each in layers], self.widest)
+        return ParallelLayers(
+            [replace(each, units=each.units or 1) for each in layers], self.widest
+        )
 
-    def job(self, network: Layers, stream: Stream, seed: int, rate: float) -> Job:
+    def job(self, network: ParallelLayers, stream: Stream, seed: int, rate: float) -> Job:
         """From fresh weights, so that every node gets exactly the same training."""
         network.reset(seed, log_prior(stream, self.lstm.symbols))
         recipe, epoch = replace(self.recipe, learning_rate=rate), stream.length // stream.window
         return Job(network, stream, recipe, seed, summed_loss, epoch=max(1, epoch))
 
-    def losses(self, network: Layers, stream: Stream) -> Tensor:
+    def losses(self, network: ParallelLayers, stream: Stream) -> Tensor:
         """Each layer's loss at each step, [layers, steps]."""
         rows = stream.rows(max(SCORED_ROW, stream.window))
         size = max(1, self.room // (len(network.layers) * self.values * SCORED_AT_ONCE))
@@ -117,8 +115,8 @@ class NodeSpace(Space[Tree]):
     features = staticmethod(trees.features)
     distance = staticmethod(trees.distance)
 
-    full: Workshop
-    proxy: Workshop
+    full: LayerTrainer
+    proxy: LayerTrainer
     train: Stream
     validation: Stream
     batches: int | None

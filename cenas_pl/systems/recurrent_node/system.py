@@ -13,7 +13,6 @@ from evolution.engine import Outcome
 from evolution.genomes.recurrent_node import LSTM, Tree
 from evolution.space import Record
 
-from ...config import Config
 from ...errors import UserError
 from ...files import derive_seed
 from ...models.base import Network
@@ -21,24 +20,28 @@ from ...running.run import Run
 from ...training import Job
 from ...training.devices import one_device
 from ...training.learner import side_by_side
-from ..base import System
-from .network import Layer, RecurrentNetwork
-from .space import NodeSpace, Workshop, fitted
+from ..base import SimpleSystem
+from .network import RecurrentLayer, RecurrentNetwork
+from .settings import RecurrentNodeConfig
+from .space import LayerTrainer, NodeSpace, narrowed
 
 PROXY_SCORED_STEPS = 1 << 15
 FURTHER_RATES, FURTHER_TIME_SHARE = 3, 0.05
 
 
-class RecurrentNodes(System[Tree]):
+class RecurrentNodes(SimpleSystem[Tree]):
     """The best nodes of the search meet at full size, each at every learning rate."""
 
+    config_type = RecurrentNodeConfig
     space_type = NodeSpace
+    baseline_description = "an LSTM at its best learning rate"
+    config: RecurrentNodeConfig
+    space: NodeSpace
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: RecurrentNodeConfig) -> None:
         super().__init__(config)
         self.settings = settings = config.recurrent_node
-        if config.budget.latency_ms is not None:
-            raise UserError("recurrent_node has no budget.latency_ms; use budget.macs or params")
+        config.budget.refuse_latency(config.system)
         if not isinstance(config.target.data, str):
             raise UserError("target.data must be one file for the system recurrent_node")
         self.data = SequenceDataModule(
@@ -54,19 +57,22 @@ class RecurrentNodes(System[Tree]):
         self.data.setup()
         self.test_examples = len(self.data.test) // self.data.test.window
         self.classes, self.fingerprint = self.data.symbols, self.data.fingerprint
-        asked = Layer(LSTM, settings.units, len(self.classes), self.data.music, settings.dropout)
-        lstm = fitted(asked, config.budget.limits)
+        asked = RecurrentLayer(
+            LSTM, settings.units, len(self.classes), self.data.music, settings.dropout
+        )
+        lstm = narrowed(asked, config.budget.limits)
         if not lstm.units:
             least = replace(asked, units=1).cost()
             raise UserError(f"the budget is too small for one LSTM unit, which needs {least}")
-        self.full = Workshop(
+        self.full = LayerTrainer(
             lstm, config.budget.limits, config.finetune, one_device(config.trainer)
         )
         self.trials: dict[Tree, dict[float, float]] = {}
         """For each tuned node, its validation loss by learning rate."""
+        self.space = self._proxy_space()
 
-    def space(self, run: Run) -> NodeSpace:
-        self.run, settings, data, lstm = run, self.settings, self.data, self.full.lstm
+    def _proxy_space(self) -> NodeSpace:
+        settings, data, lstm = self.settings, self.data, self.full.lstm
         lstm = replace(lstm, units=min(lstm.units, settings.proxy_units or lstm.units))
         train, validation = data.train, data.validation.first(PROXY_SCORED_STEPS)
         if not data.music and settings.proxy_vocabulary:
@@ -85,12 +91,12 @@ class RecurrentNodes(System[Tree]):
         run.fit({"lstm": self.job(network, final=True)}, time_share=0.07)
         return network
 
-    def finalists(self, outcome: Outcome) -> Sequence[Record[Tree]]:
+    def finalists(self, outcome: Outcome, run: Run) -> Sequence[Record[Tree]]:
         """The playoff's best, and the LSTM, which is delivered if none of them beats it."""
         records = {record.genome: record for record in outcome.best}
         lstm = records.pop(LSTM, Record(0, LSTM, (), "seed", {}))
         nodes = list(records)[: self.settings.playoff]
-        self.tune([*nodes, LSTM], self.run, "playoff", time_share=0.6)
+        self.tune([*nodes, LSTM], run, "playoff", time_share=0.6)
         nodes.sort(key=lambda tree: min(self.trials[tree].values()))
         return [*(records[tree] for tree in nodes[: self.config.finetune.finalists]), lstm]
 

@@ -40,7 +40,7 @@ def space_of(photos, tmp_path_factory):
         own = {"target.data": photos, "target.per_class": 20, "source.epochs": 1}
         system = open_system(make_config(files, SMALL, own, settings))
         with started(system, tmp_path_factory.mktemp("run"), time.monotonic()) as run:
-            return system.space(run)
+            return system.prepare(run).space
 
     return space_of
 
@@ -100,7 +100,13 @@ def test_the_fast_search_ends_as_a_plain_one_does(space_of, monkeypatch, chain):
         return evaluations
 
     plain, fast = (
-        search(space, space.config.search, seed=0, evaluate=e) for e in (plainly, quickly)
+        search(
+            space,
+            make_config(["paper/mnist_usps"], {"search.generations": 100}).search,
+            seed=0,
+            evaluate=e,
+        )
+        for e in (plainly, quickly)
     )
     assert [r.genome for r in fast.population] == [r.genome for r in plain.population]
     assert bounds and all(bounds)

@@ -17,7 +17,7 @@ from cenas_pl.systems.cenas.sources.builtin import convnet
 from cenas_pl.systems.cenas.sources.tracing import trace
 from cenas_pl.systems.cenas.surgery import head
 from cenas_pl.systems.cenas.surgery.anatomy import Anatomy
-from cenas_pl.systems.cenas.surgery.budget import Fitter
+from cenas_pl.systems.cenas.surgery.budget import BudgetConstraint
 from cenas_pl.systems.cenas.surgery.express import Reference, Source, express
 from cenas_pl.systems.cenas.surgery.norms import rebase_norms
 from cenas_pl.systems.cenas.surgery.ordering import sort_filters
@@ -110,22 +110,22 @@ ANATOMY = Anatomy("net", convnet((32, 56, 88), 10, Input(32, 32)), [16, 24, 32])
 
 @pytest.mark.parametrize("limits", [{"params": 6e4}, {"macs": 1e6}, {"params": 2e4, "macs": 2e6}])
 def test_every_genome_is_brought_within_the_budget(limits):
-    fitter, rng = Fitter({"net": ANATOMY}, 5, Budget(**limits)), Random(0)
+    constraint, rng = BudgetConstraint({"net": ANATOMY}, 5, Budget(**limits)), Random(0)
     operators = ShapeOperators({"net": ANATOMY.skeleton})
     genome = operators.sample(rng)
     for _ in range(25):
-        genome = fitter.fit(rng.choice(list(operators.mutations().values()))(genome, rng))
+        genome = constraint.fit(rng.choice(list(operators.mutations().values()))(genome, rng))
         cost = GraphNetwork(ANATOMY.plan(genome, 5)[0]).cost()
         assert all(cost[name] <= limit for name, limit in limits.items())
 
 
 def test_scaling_fills_the_budget():
-    fitter = Fitter({"net": ANATOMY}, 5, Budget(params=1e5))
-    assert fitter.measure(fitter.fit(ANATOMY.skeleton.whole(32)))["params"] > 0.93e5
+    constraint = BudgetConstraint({"net": ANATOMY}, 5, Budget(params=1e5))
+    assert constraint.measure(constraint.fit(ANATOMY.skeleton.whole(32)))["params"] > 0.93e5
 
 
 def test_an_impossible_budget_is_refused_with_the_least_that_would_do():
     least = 3 * 8 * 9 + 2 * 8 + 8 * 5 + 5  # one convolution of eight filters, its norm, the head
-    Fitter({"net": ANATOMY}, 5, Budget(params=least))
+    BudgetConstraint({"net": ANATOMY}, 5, Budget(params=least))
     with pytest.raises(UserError, match=f"budget.params is too low.* {least}"):
-        Fitter({"net": ANATOMY}, 5, Budget(params=least - 1))
+        BudgetConstraint({"net": ANATOMY}, 5, Budget(params=least - 1))

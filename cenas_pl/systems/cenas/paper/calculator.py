@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ....models.base import as_floats
-from ....models.graph import GraphNetwork, Layer
+from ....models.graph import GraphNetwork, Layer, folded
 from .formulas import Channel, Filtered, Formula, Mixed, Pooled, Sums, merged
 
 FILTER_STEP = 16
@@ -101,8 +101,8 @@ class Calculator:
         bias = factors.new_zeros(len(padded)) if source.bias is None else factors @ source.bias
         if norm:
             slots = _uploaded(np.array([channel.slot for channel in padded]), factors.device)
-            scale = (norm.weight * (norm.running_var + norm.eps).rsqrt())[slots]
-            bias = (bias - norm.running_mean[slots]) * scale + norm.bias[slots]
+            scale, shift = (values[slots] for values in folded(norm))
+            bias = bias * scale + shift
             factors = factors * scale[:, None]
         weight = torch.tensordot(factors, source.weight, 1)
         weight = weight if unit else weight[..., None, None]

@@ -25,9 +25,9 @@ GPU_BATCH_FACTOR = 3
 class EvolvedSpace(PaperSpace):
     def evaluate(self, candidates: Sequence[Candidate[Genome]]) -> list[Evaluation]:
         scorer = Scorer(nn.Identity(), lambda _: self._race(candidates), lambda _: range(1))
-        [scores] = scorer.run(self.config.trainer)
+        [scores] = scorer.run(self.trainer)
         pairs = zip(candidates, scores, strict=True)
-        return [Evaluation(self.fitter.with_costs(c.genome, metrics)) for c, metrics in pairs]
+        return [Evaluation(self.constraint.with_costs(c.genome, metrics)) for c, metrics in pairs]
 
     @torch.no_grad()
     def _race(self, candidates: Sequence[Candidate[Genome]]) -> list[Metrics]:

@@ -1,41 +1,32 @@
 """The paper's NAS and NAS-T: only the architecture evolves, and every candidate is trained."""
 
-import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-import torch
 from torch import nn
 
-from datamodules.images.images import Images
 from evolution.genomes.expansion import Genome
-from evolution.space import Candidate, Evaluation
+from evolution.space import Candidate, Metrics
 
-from ....config import Config
+from ....models.base import Network
 from ....models.graph import GraphNetwork
-from ....models.inheritance import inherit, pieces
+from ....models.inheritance import inherit
 from ....training import Job, accuracies, infer
 from ....training.augment import Augmented
-from ....training.checkpoints import to_bytes
 from ....training.devices import one_device
-from ....training.learner import fit_together, side_by_side
-from ....training.task import Task
+from ....training.learner import side_by_side
+from ...trained import TrainingSpace
 from ..sources.builtin import keras_initialised
-from ..surgery.budget import Fitter
-from ..surgery.express import Source
 from .space import PaperSpace
 
 
-class NasSpace(PaperSpace):
-    cacheable = False
-
-    def __init__(
-        self, config: Config, sources: Mapping[str, Source], fitter: Fitter, probe: Images
-    ) -> None:
-        super().__init__(config, sources, fitter, probe)
+class NasSpace(TrainingSpace[Genome], PaperSpace):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self.mutations = self.operators.architecture_mutations()
-        self.transfers = config.expansion.alphas == "inherited"
+        self.transfers = self.settings.alphas == "inherited"
 
     def network(self, genome: Genome, weights: bytes | None = None) -> GraphNetwork:
         return self._child_of(genome, [weights] if weights else [])
@@ -51,30 +42,23 @@ class NasSpace(PaperSpace):
         inherit(_by_structure(network, genome), parents)
         return network
 
-    def evaluate(self, candidates: Sequence[Candidate[Genome]]) -> list[Evaluation]:
-        trainer = one_device(self.config.trainer)
-        count, evaluations = side_by_side(trainer), []
-        for start in range(0, len(candidates), count):
-            group = [(c.genome, Task.resumed(self._job(c))) for c in candidates[start:][:count]]
-            if pending := [task for _, task in group if task.pending]:
-                fit_together(pending, trainer)
-            evaluations += [self._scored(genome, task.job.network) for genome, task in group]
-        return evaluations
+    def trained_together(self) -> int:
+        return side_by_side(one_device(self.trainer))
 
-    def _job(self, candidate: Candidate[Genome]) -> Job:
-        genome, epochs = candidate.genome, self.config.expansion.candidate_epochs
-        recipe = replace(self.config.finetune, epochs=epochs, min_steps=0)
-        torch.manual_seed(candidate.seed)
+    def candidate_job(self, candidate: Candidate[Genome]) -> Job:
+        genome, epochs = candidate.genome, self.settings.candidate_epochs
+        recipe = replace(self.recipe, epochs=epochs, min_steps=0)
         network = self._child_of(genome, candidate.inherited if self.transfers else ())
         images = Augmented(self.images.resized(self.input(genome)), recipe)
         return Job(network, images, recipe, candidate.seed)
 
-    def _scored(self, genome: Genome, network: nn.Module) -> Evaluation:
+    def metrics(self, genome: Genome, network: Network) -> Metrics:
+        logits, labels = infer(network, self.images.resized(self.input(genome)), self.trainer)
+        return self.constraint.with_costs(genome, {"fitness": accuracies(logits, labels)[1]})
+
+    def heritable(self, genome: Genome, network: Network) -> nn.Module:
         assert isinstance(network, GraphNetwork)
-        images = self.images.resized(self.input(genome))
-        fitness = accuracies(*infer(network, images, self.config.trainer))[1]
-        weights = None if math.isnan(fitness) else to_bytes(pieces(_by_structure(network, genome)))
-        return Evaluation(self.fitter.with_costs(genome, {"fitness": fitness}), weights)
+        return _by_structure(network, genome)
 
 
 def _by_structure(network: GraphNetwork, genome: Genome) -> nn.Module:

@@ -1,5 +1,6 @@
-"""The sources of one run: opened at once, trained if need be, then introduced to the target."""
+"""The sources of one run: loaded, trained if they are built in, and then adapted to the target."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -12,13 +13,13 @@ from datamodules.classification import ImageDataModule
 from datamodules.images.images import Images
 from datamodules.images.input import Input
 
-from ....config import Config
 from ....files import MAX_MODEL_BYTES, digest, reading, write_atomically
 from ....running.run import Run
 from ....training import Job, infer
 from ....training.augment import Augmented
 from ....training.checkpoints import to_bytes
-from ....training.devices import device_of
+from ....training.devices import TrainerOptions, device_of
+from ..settings import SourceSettings
 from ..surgery.anatomy import Anatomy
 from ..surgery.express import Source
 from ..surgery.head import class_mapping
@@ -30,55 +31,59 @@ ORDERING_IMAGES = 256
 SOURCE_TIME_SHARE = 0.35
 
 
-def source_names(config: Config) -> list[str]:
-    model = config.source.model
-    return [model] if isinstance(model, str) else model
+class SourcePool:
+    """`data` is what built-in sources learn from. `frame` is the input of the target's images."""
 
-
-class Stock:
-    """`data` is what the built-in sources learn from, at the size that they will have."""
-
-    def __init__(self, config: Config, data: ImageDataModule | None, frame: Input) -> None:
-        self.config, self.data = config, data
-        self.origins = {
-            name: untrained(name, data.classes, frame, config.seed)
+    def __init__(
+        self,
+        settings: SourceSettings,
+        data: ImageDataModule | None,
+        frame: Input,
+        sizes: Sequence[int],
+        seed: int,
+    ) -> None:
+        self.settings, self.data, self.seed = settings, data, seed
+        self.models = {
+            name: untrained(name, data.classes, frame, seed)
             if data and name in BUILT_IN
             else open_trained(name)
-            for name in source_names(config)
+            for name in settings.names
         }
-        sizes = sorted(set(config.expansion.sizes)) or [frame.side]
+        sizes = sorted(set(sizes)) or [frame.side]
         self.anatomies = {
-            name: Anatomy(name, origin.network.architecture, sizes, frame)
-            for name, origin in self.origins.items()
+            name: Anatomy(name, model.network.architecture, sizes, frame)
+            for name, model in self.models.items()
         }
-        trained = [origin for name, origin in self.origins.items() if name not in BUILT_IN]
+        trained = [model for name, model in self.models.items() if name not in BUILT_IN]
         self.fingerprint = digest(
-            data and data.fingerprint, [fingerprint(origin.network) for origin in trained]
+            data and data.fingerprint, [fingerprint(model.network) for model in trained]
         )
 
-    def cached_at(self, name: str) -> Path:
-        config, graph = self.config, self.origins[name].network.architecture
-        recipe = asdict(replace(config.source, model=name, data=None))
-        key = digest(
-            recipe, graph, self.data and self.data.fingerprint, config.seed, config.minutes
-        )
-        return Path(config.cache_dir).expanduser() / "sources" / f"{name}-{key}.safetensors"
+    def cached_at(self, name: str, cache_dir: str, minutes: float | None) -> Path:
+        """Where a built-in source's weights are kept. A time limit may have cut its training."""
+        graph = self.models[name].network.architecture
+        recipe = asdict(replace(self.settings, model=name, data=None))
+        key = digest(recipe, graph, self.data and self.data.fingerprint, self.seed, minutes)
+        return Path(cache_dir).expanduser() / "sources" / f"{name}-{key}.safetensors"
 
     def train(self, run: Run) -> None:
-        """Or take them from the cache, which another run may be filling at this moment."""
-        names, recipe = [name for name in self.origins if name in BUILT_IN], self.config.source
+        """Train the built-in sources, or load them from the cache, which other runs share."""
+        names, recipe = [name for name in self.models if name in BUILT_IN], self.settings
         for name in names:
             assert self.data
-            path, images = self.cached_at(name), Augmented(self.data.train, recipe)
-            job = Job(self.origins[name].network, images, recipe, self.config.seed, checkpoint=path)
+            path = self.cached_at(name, run.config.cache_dir, run.config.minutes)
+            images = Augmented(self.data.train, recipe)
+            job = Job(self.models[name].network, images, recipe, self.seed, checkpoint=path)
             title = "source" if len(names) == 1 else f"source-{name}"
             with FileLock(path.with_suffix(".lock")):
                 run.fit({title: job}, SOURCE_TIME_SHARE / len(names))
 
-    def introduce(self, name: str, probe: Images, classes: int, sort: bool) -> Source:
+    def adapted(
+        self, name: str, probe: Images, classes: int, sort: bool, trainer: TrainerOptions
+    ) -> Source:
         """Map the target's classes onto the source's, and if asked sort its filters for them."""
-        network, anatomy = self.origins[name].network, self.anatomies[name]
-        inputs, trainer = [*map(anatomy.input, anatomy.skeleton.sizes)], self.config.trainer
+        network, anatomy = self.models[name].network, self.anatomies[name]
+        inputs = [*map(anatomy.input, anatomy.skeleton.sizes)]
         features, labels = infer(network, probe.resized(inputs[-1]), trainer, network.embed)
         with torch.no_grad():
             mapping = class_mapping(network.head(features), labels, classes)
@@ -92,8 +97,8 @@ class Stock:
         return Source(network.cpu(), anatomy, mapping, losses)
 
 
-def as_first_seen(source: Source, path: Path) -> Source:
-    """A resumed run keeps its order of filters, which a GPU or another machine would change."""
+def checkpointed(source: Source, path: Path) -> Source:
+    """Save the adapted source, or restore it on resuming: other devices sort filters otherwise."""
     if not path.exists():
         tensors = {f"losses/{group}": losses for group, losses in enumerate(source.losses)}
         tensors |= source.network.state_dict() | {"/mapping": source.mapping}

@@ -15,6 +15,7 @@ from ....deploy.latency import latency_ms
 from ....errors import UserError
 from ....files import write_json
 from ....models.graph import GraphNetwork
+from ...budget import within
 from .anatomy import Anatomy
 from .costs import Costs
 
@@ -23,8 +24,8 @@ LATENCY_MARGIN = 0.9
 LATENCY_STEPS = 4
 
 
-class Fitter:
-    """Refuses at once a budget that no genome meets."""
+class BudgetConstraint:
+    """Measures genomes and scales them to the budget. It refuses one that no genome meets."""
 
     def __init__(self, anatomies: Mapping[str, Anatomy], classes: int, budget: Budget) -> None:
         self.costs = {name: Costs(anatomy, classes) for name, anatomy in anatomies.items()}
@@ -57,7 +58,7 @@ class Fitter:
         )
 
     def with_costs(self, genome: Genome, metrics: Metrics) -> Metrics:
-        """One that is too slow ranks below all that are not, and the slower the lower."""
+        """The metrics with the genome's costs. If it is too slow, fitness is minus the latency."""
         cost = self.measure(genome)
         return metrics | cost | ({} if self.allows(cost) else {"fitness": -cost["latency_ms"]})
 
@@ -70,7 +71,7 @@ class Fitter:
 
     def fits(self, genome: Genome) -> bool:
         cost = self.costs[genome.source].of(genome)
-        return all(cost[name] <= limit for name, limit in self.limits(genome).items())
+        return within(self.limits(genome), cost)
 
     def uncut(self) -> list[Genome]:
         """Each source at each size, the fewest MACs first."""

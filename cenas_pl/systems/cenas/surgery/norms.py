@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ....models.base import as_floats
-from ....models.graph import GraphNetwork, Unit
+from ....models.graph import GraphNetwork, Unit, folded
 
 
 @torch.no_grad()
@@ -28,8 +28,8 @@ def rebase_norms(network: GraphNetwork, images: Tensor) -> None:
     for unit, (variance, mean) in moments.items():
         norm = unit.norm
         assert norm and norm.running_mean is not None and norm.running_var is not None
-        slope = norm.weight / (norm.running_var + norm.eps).sqrt()
-        norm.bias.add_(slope * (mean - norm.running_mean))
+        slope, offset = folded(norm)
+        norm.bias.copy_(slope * mean + offset)
         length = torch.ones_like(mean)
         if unit.conv:
             length = unit.conv.weight.flatten(1).norm(dim=1).clamp_min(1e-6)

@@ -1,4 +1,4 @@
-"""A run's files: written whole, read as a stranger's, and named by their content."""
+"""Writing a run's files atomically, reading them as untrusted, and hashing values."""
 
 import hashlib
 from collections.abc import Iterator
@@ -28,6 +28,7 @@ def reading(path: Path, limit: int, fix: str = "copy it again") -> Iterator[byte
 
 @contextmanager
 def blaming(path: Path, fix: str = "copy it again") -> Iterator[None]:
+    """Turn any unexpected error into one line that calls this file damaged."""
     try:
         yield
     except (UserError, OSError):

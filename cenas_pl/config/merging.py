@@ -42,7 +42,8 @@ def system_of(stack: Sequence[Settings]) -> str:
 def merged(stack: Sequence[Settings]) -> Any:
     """Later settings win. One of the user's that would have no effect is refused.
 
-    It is only dropped if a later file or option is what took its effect away.
+    It is merely dropped if it only switches something off, or if a later file or option is what
+    took its effect away.
     """
     system = system_of(stack)
     values, known = Values(config_type(system)), known_hints(config_type(system))
@@ -67,7 +68,7 @@ def merged(stack: Sequence[Settings]) -> Any:
 
     config = values.config()
     for key in sorted(checked):
-        cause = foreign.get(key) or config.no_effect(key)
+        cause = foreign.get(key) or (config.no_effect(key) if values.get(key) else None)
         if cause and places[key] >= places.get(cause.switch, 0):
             with _naming(stack[places[key]].path):
                 raise UserError(f"{key} has no effect, since {cause.reason}; leave it out")

@@ -77,6 +77,13 @@ class Values:
         self.config_type, self.hints = config_type, hints(config_type)
         self.tree = defaults(config_type)
 
+    def get(self, key: str) -> Any:
+        found = _locate(self.hints, key)
+        value: Any = self.tree
+        for name in found[0] if found else ():
+            value = value.get(name)
+        return value
+
     def set(self, key: str, value: Any) -> None:
         if not (found := _locate(self.hints, key)):
             raise _unknown(self.hints, key)

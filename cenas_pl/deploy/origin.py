@@ -24,6 +24,8 @@ FILE = "data.json"
 
 @dataclass(frozen=True)
 class Origin:
+    """The data that a saved model was trained on."""
+
     data: str
     test: str | None
     data_dir: str

@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Iterator
+from typing import Any
 
 from ..errors import UserError
 from ..plugins import bundled_systems
@@ -37,8 +38,7 @@ def _bundled() -> dict[str, str]:
     return _SHARED | {kind: path for items in declared for kind, path in items}
 
 
-def _subclasses(parent: type) -> Iterator[type[Network]]:
-    children: list[type[Network]] = parent.__subclasses__()
-    for child in children:
+def _subclasses(parent: Any) -> Iterator[type[Network]]:
+    for child in parent.__subclasses__():
         yield child
         yield from _subclasses(child)

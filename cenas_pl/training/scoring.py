@@ -15,7 +15,7 @@ from .devices import TrainerOptions, one_device, using_trainer
 BATCH_VALUES = {"cpu": 1 << 20, "cuda": 1 << 23}
 
 
-class Scorer(LightningModule):
+class Inference(LightningModule):
     """Calls `score` on each of `batches(device)`, with `network` on the device in eval mode."""
 
     def __init__(self, network: nn.Module, score: Callable[[Any], Any], batches: Any) -> None:
@@ -52,7 +52,7 @@ def infer(
     def score(batch: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         return (forward or network)(batch[0]).float().cpu(), batch[1].cpu()
 
-    outputs, targets = zip(*Scorer(network, score, batches).run(trainer), strict=True)
+    outputs, targets = zip(*Inference(network, score, batches).run(trainer), strict=True)
     return torch.cat(outputs), torch.cat(targets)
 
 

@@ -29,6 +29,10 @@ def test_a_setting_with_no_effect_is_refused(words, arguments):
         parse_config(arguments.split())
 
 
+def test_switching_off_what_is_not_there_is_no_mistake():
+    assert not parse_config(["--config=amoebanet", "--finetune.baseline=false"]).explicit
+
+
 def test_an_option_can_switch_off_what_a_file_sets(tiny_config):
     config = make_config([tiny_config], {"source.model": "timm/x"})
     assert config.used()["source"] == {"model": "timm/x"}

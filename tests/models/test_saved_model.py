@@ -11,7 +11,12 @@ import cenas_pl
 from cenas_pl.deploy.runtime import sealed
 from cenas_pl.models.base import Network
 from cenas_pl.models.saved import save_model
+from cenas_pl.systems.amoebanet.network import AmoebaNet, Stacks
+from cenas_pl.systems.codeepneat.network import Assembled, CoDeepNet
+from cenas_pl.systems.multitask.network import MultitaskNetwork, RoutedNetwork, Tasks
 from datamodules.images.input import Input
+from evolution.genomes import codeepneat, multitask
+from evolution.genomes.amoebanet import AMOEBANET_A
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 
@@ -46,6 +51,25 @@ def test_a_run_of_format_1_is_a_source_of_a_model_that_sees_whole_frames(photos,
     run = cenas_pl.train(photos, source=FORMAT_1, out=tmp_path, **keys)
     assert cenas_pl.load(run).network.input == Input(14, 18)
     assert json.loads((run / "result.json").read_text())["model"]["test_accuracy"] > 0.6
+
+
+@pytest.mark.parametrize("kind", ["amoebanet", "codeepneat", "multitask", "routed"])
+def test_the_other_image_networks_of_format_1_open(kind, tmp_path):
+    """Their cards differ from today's only by a `size` in place of the input."""
+    square = Input(8, 8, fit="crop")
+    tasks = Tasks(multitask.trunks(2, 2), 4, (square, square), ("a", "b"), (2, 2))
+    network = {
+        "amoebanet": AmoebaNet(Stacks(AMOEBANET_A, 1, 2, square, 2)),
+        "codeepneat": CoDeepNet(Assembled(codeepneat.plain(2), 2, square, 2)),
+        "multitask": MultitaskNetwork(tasks),
+        "routed": RoutedNetwork(tasks.task(0)),
+    }[kind]
+    save_model(tmp_path, network, ["x", "y"], {})
+    card = json.loads((tmp_path / "model.json").read_text())
+    old = {key: value for key, value in card["architecture"].items() if "input" not in key}
+    card |= {"format": 1, "architecture": old | {"size": 8}}
+    (tmp_path / "model.json").write_text(json.dumps(card))
+    assert cenas_pl.load(tmp_path).network.architecture == network.architecture
 
 
 def test_two_files_are_enough(finished_run, photos, tmp_path):

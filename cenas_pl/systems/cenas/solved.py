@@ -20,7 +20,7 @@ from ...models.graph import GraphNetwork
 from ...training import accuracies
 from ...training.augment import Augmented
 from ...training.devices import autocast
-from ...training.scoring import Scorer, balanced, batch_size
+from ...training.scoring import Inference, balanced, batch_size
 from .space import ExpansionSpace
 from .surgery.express import Reference, express
 from .surgery.head import solve_head
@@ -144,7 +144,7 @@ class SolvedSpace(ExpansionSpace):
                 metrics = {"fitness": torch.nan}
             return Evaluation(self.constraint.with_costs(genome, metrics))
 
-        scorer = Scorer(nn.Identity(), evaluation, lambda _: range(len(candidates)))
+        scorer = Inference(nn.Identity(), evaluation, lambda _: range(len(candidates)))
         return scorer.run(self.trainer)
 
     def score(self, genome: Genome) -> Metrics:
@@ -204,7 +204,7 @@ class SolvedSpace(ExpansionSpace):
         return max(0.0, math.log(damage(genome) / damage(self.trimmed[genome.source, genome.size])))
 
     def finalists(self, outcome: Outcome, count: int) -> Sequence[Record[Genome]]:
-        """Unlike one another, since only training shows what a shape is worth."""
+        """Fit candidates of different shapes, since only training shows what a shape is worth."""
         if self.wants_front:
             most = outcome.front[0].metrics["macs"]
             limits = np.geomspace(most, most / FRONT_SPAN, count) + 0.5
@@ -226,7 +226,7 @@ class SolvedSpace(ExpansionSpace):
 
     @torch.no_grad()
     def readied(self, network: GraphNetwork) -> GraphNetwork:
-        """With a solved head and norms that suit the target. The network is on our device."""
+        """Give a network on our device a solved head, and norms that suit the target."""
         images, head = self.images.resized(network.input), network.head
         batches = images.batches(batch_size(images, self.device))
         features = torch.cat([network.embed(x) for x, _ in batches])

@@ -16,7 +16,7 @@ from evolution.space import Candidate, Evaluation, Space
 from ...config import Recipe
 from ...training import Job, fit
 from ...training.devices import TrainerOptions, device_of
-from ...training.scoring import Scorer
+from ...training.scoring import Inference
 from ..budget import widest
 from .network import ParallelLayers, RecurrentLayer, surprise
 
@@ -97,7 +97,7 @@ class LayerTrainer:
                 found.append(surprise(logits, y))
             return torch.cat(found, 2).flatten(1).cpu()
 
-        scorer = Scorer(network, score, lambda device: rows.to(device).batches(size))
+        scorer = Inference(network, score, lambda device: rows.to(device).batches(size))
         found = torch.cat(scorer.run(self.trainer), 1)
         return found[:, : stream.length - 1][:, stream.scored[1:]]
 

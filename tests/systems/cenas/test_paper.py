@@ -19,6 +19,7 @@ from cenas_pl.systems.cenas.sources.loading import untrained
 from datamodules.images.input import Input
 from evolution.engine import search
 from evolution.genomes.expansion import Added, Filters
+from evolution.settings import SearchSettings
 from evolution.space import Candidate, Evaluation
 
 SMALL = {
@@ -82,7 +83,7 @@ def test_the_seed_is_the_source_under_the_softmax_mapping(space_of):
 def test_the_fast_search_ends_as_a_plain_one_does(space_of, monkeypatch, chain):
     monkeypatch.setattr(evolved, "batch_size", lambda *_: 16)
     monkeypatch.setattr(evolved, "is_chain", lambda _: chain)
-    space = space_of(search={"generations": 8 if chain else 2})
+    space, settings = space_of(), SearchSettings("paper", 10, generations=8 if chain else 2)
     space.probe = space.probe.subset(range(7, 60))  # The classes are now of unequal size.
     exact, bounds = {}, []
 
@@ -99,15 +100,7 @@ def test_the_fast_search_ends_as_a_plain_one_does(space_of, monkeypatch, chain):
                 bounds.append(exact[candidate.genome] < fitness < candidate.cutoff)
         return evaluations
 
-    plain, fast = (
-        search(
-            space,
-            make_config(["paper/mnist_usps"], {"search.generations": 100}).search,
-            seed=0,
-            evaluate=e,
-        )
-        for e in (plainly, quickly)
-    )
+    plain, fast = (search(space, settings, seed=0, evaluate=e) for e in (plainly, quickly))
     assert [r.genome for r in fast.population] == [r.genome for r in plain.population]
     assert bounds and all(bounds)
     [best] = pickle.loads(pickle.dumps(space)).evaluate([Candidate(fast.best[0].genome)])

@@ -10,7 +10,7 @@ from datamodules.images.input import Input
 from evolution.genomes.expansion import Genome
 from evolution.space import Candidate, Evaluation, Metrics
 
-from ....training.scoring import Scorer, batch_size
+from ....training.scoring import Inference, batch_size
 from .calculator import Calculator
 from .formulas import is_chain, logits_of
 from .space import PaperSpace
@@ -24,7 +24,7 @@ GPU_BATCH_FACTOR = 3
 
 class EvolvedSpace(PaperSpace):
     def evaluate(self, candidates: Sequence[Candidate[Genome]]) -> list[Evaluation]:
-        scorer = Scorer(nn.Identity(), lambda _: self._race(candidates), lambda _: range(1))
+        scorer = Inference(nn.Identity(), lambda _: self._race(candidates), lambda _: range(1))
         [scores] = scorer.run(self.trainer)
         pairs = zip(candidates, scores, strict=True)
         return [Evaluation(self.constraint.with_costs(c.genome, metrics)) for c, metrics in pairs]

@@ -29,6 +29,8 @@ COPY_SHARE = 0.7
 
 @dataclass(frozen=True)
 class Source:
+    """A source network, adapted to the target and ready to be cut."""
+
     network: GraphNetwork
     anatomy: Anatomy
     mapping: Tensor

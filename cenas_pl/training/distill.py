@@ -16,7 +16,7 @@ from datamodules.images.input import Input
 from ..config import Recipe
 from .augment import MIRROR, draw_moves, movable, move
 from .devices import TrainerOptions, autocast
-from .scoring import Scorer, batch_size
+from .scoring import Inference, batch_size
 
 UNLABELLED = -1
 DRAWN_BYTES = 640 * 2**20
@@ -141,7 +141,7 @@ def teach(
         targets = truth + (1 - truth.sum(1, keepdim=True)) * soft
         return targets.topk(min(LIKELIEST, views.classes))
 
-    labelled = zip(*Scorer(teacher, label, batches).run(trainer), strict=True)
+    labelled = zip(*Inference(teacher, label, batches).run(trainer), strict=True)
     shares, likeliest = (torch.cat(parts).cpu() for parts in labelled)
     rest = (1 - shares.sum(1, keepdim=True)).clamp_min(0) / max(1, views.classes - LIKELIEST)
     views = views.where(slice(len(shares)))

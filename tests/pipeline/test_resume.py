@@ -208,7 +208,8 @@ def test_runs_at_the_same_time_train_their_source_once(arguments, tmp_path):
 
         run.fit_together, pipeline.evolve = count, interrupt
         alone = ["--finetune.baseline=false", "--distill.teacher=null", f"--out={tmp_path / name}"]
-        cli.main([*command(arguments, tmp_path), *alone])
+        untaught = [word for word in arguments if "distill" not in str(word)]
+        cli.main([*command(untaught, tmp_path), *alone])
 
     children = [FORK.Process(target=sitting, args=[name]) for name in "ab"]
     for child in children:

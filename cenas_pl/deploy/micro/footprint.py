@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from math import prod
 
 from ...models.graph import Graph
-from .ops import COPYING, Op, lower, shape_constants, tensor_shapes
+from .ops import COPYING, FIXED_GRIDS, Op, lower, shape_constants, tensor_shapes
 
 ALIGNMENT = 16
 """Of each buffer, in the arena and in the file."""
@@ -59,7 +59,7 @@ def footprint(graph: Graph) -> Footprint:
     tensors = 1 + len(shared) + sum(3 if op.weights else 1 + (op.kind == "PADV2") for op in ops)
     bookkeeping = _aligned(_INTERPRETER + _TENSOR * tensors + sum(map(_state, ops)))
     # Before the maps, the same room holds each op's tensors in turn, and then the planner's tables.
-    preparing = 1024 + 12 * len(ops) + 8 * max(op.scales for op in ops if op.weights)
+    preparing = 1024 + 12 * len(ops) + 12 * max(op.scales for op in ops if op.weights)
     planning = 256 + 32 * (tensors + len(buffers) - len(ops)) + 40 * len(buffers)
     ram = bookkeeping + _aligned(max(planned, preparing, planning))
     return Footprint(ram, _file_size(graph, ops, len(shared)), bookkeeping, layers)
@@ -95,7 +95,7 @@ def _plan(buffers: list[tuple[int, int, int]], steps: int) -> tuple[int, list[in
     """
     taken: list[list[tuple[int, int]]] = [[] for _ in range(steps)]
     alive, room = [0] * steps, 0
-    for size, first, last in sorted(buffers[::-1], key=lambda buffer: -buffer[0]):
+    for size, first, last in sorted(buffers, key=lambda buffer: buffer[0])[::-1]:
         offset = 0
         for start, stop in sorted({span for spans in taken[first : last + 1] for span in spans}):
             if start - offset >= size:
@@ -114,12 +114,13 @@ def _file_size(graph: Graph, ops: list[Op], shared: int) -> int:
     shapes = {(1, *shape) for shape in tensor_shapes(graph, ops)}
     shapes |= {shape for op in weighted for shape in (op.weights, op.shape[-1:])}
     options = {(op.kind, op.fused, op.stride, op.dilation, op.same, op.window) for op in ops}
-    size = 400 + 20 * len({op.kind for op in ops}) + 24 * len(options) + 96 * shared
+    size = 368 + 20 * len({op.kind for op in ops}) + 24 * len(options) + 96 * shared
     size += sum(4 + 4 * len(shape) for shape in shapes)
     size += sum(8 + 8 * count for count in {op.scales for op in weighted})  # Zero points.
     for op in ops:
-        size += 60 + 4 * len(op.inputs)  # The operator, and the tensor that it writes.
-        if op.kind not in COPYING:
+        bare = op.kind in ("HARD_SWISH", *FIXED_GRIDS)  # With no options or constants.
+        size += 48 if bare else 60 + 4 * len(op.inputs)  # The operator, and its output tensor.
+        if op.kind not in (*COPYING, *FIXED_GRIDS):
             size += 20 if op.fused else 36
         if op.weights:
             size += 140 + 8 * op.scales + prod(op.weights) + 4 * op.shape[-1]

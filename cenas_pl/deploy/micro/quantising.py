@@ -1,0 +1,125 @@
+"""From a float network and its training images to a model in int8."""
+
+import copy
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from datamodules.examples import Examples
+from datamodules.images.images import Images
+
+from ...config import Recipe
+from ...models.base import ImageNetwork
+from ...models.graph import GraphNetwork
+from ...training import Job, fit
+from ...training.augment import Augmented
+from ...training.devices import TrainerOptions
+from ..outputs import outputs
+from .flatbuffer import to_tflite
+from .folded import Folded
+from .levelling import level, widen
+from .litert import damage, tflite_logits
+from .ops import lower
+from .quantised import Quantised, require_graph
+from .ranges import TEMPERATURE, choose_ranges, extremes, samples
+from .rounded import Rounded
+
+CALIBRATION_IMAGES = 128
+CHECK_IMAGES = 256
+BATCH_VALUES = 1 << 22
+"""Of all the tensors of the images that are calibrated on at once."""
+CLOSE_ENOUGH = 0.002
+"""A divergence from the float network below which training has nothing to gain."""
+STEPS = 150
+RECIPE = Recipe(
+    batch_size=32,
+    learning_rate=2e-3,
+    weight_decay=0.0,
+    shift=0.15,
+    turn=10,
+    zoom=0.4,
+    colour=0.2,
+    bf16=False,
+)
+"""The targets are the float network's own, so no change to an image can make them wrong."""
+
+
+def quantise(
+    network: ImageNetwork,
+    images: Images,
+    trainer: TrainerOptions | None = None,
+    seed: int = 0,
+    steps: int = STEPS,
+) -> Quantised:
+    """Calibrate, and then if need be train with the rounding in place to match `network`.
+
+    The labels only spread the calibration images over the classes. `network` is not changed.
+    """
+    teacher = copy.deepcopy(require_graph(network)).cpu().eval()
+    plain = images.sample(CHECK_IMAGES).resized(network.input).to("cpu")
+    wanted = outputs(teacher, plain)
+
+    def measured(model: Quantised) -> tuple[float, Quantised]:
+        logits = tflite_logits(to_tflite(model), plain)
+        return float(divergence(logits, wanted)), replace(model, damage=damage(logits, wanted))
+
+    with torch.random.fork_rng(devices=[]):
+        rounded = calibrate(teacher, plain.sample(CALIBRATION_IMAGES))
+        before, calibrated = measured(rounded.quantised())
+        if before <= CLOSE_ENOUGH or not steps:
+            return calibrated
+        views = _Taught(Augmented.at(network.input, images, RECIPE), teacher)
+        recipe = replace(RECIPE, epochs=1, min_steps=steps)
+        job = Job(rounded, views, recipe, seed, divergence, epoch=1, capturable=False, name="int8")
+        fit(job, {key: value for key, value in (trainer or {}).items() if key != "precision"})
+    after, trained = measured(rounded.quantised())
+    return trained if after < before else calibrated
+
+
+@torch.no_grad()
+def calibrate(network: GraphNetwork, images: Images) -> Rounded:
+    """The network with rounding, as near to its float self as it gets without training."""
+    size = max(1, BATCH_VALUES // sum(prod(op.shape) for op in lower(network.architecture)))
+    order = torch.randperm(len(images), generator=torch.Generator().manual_seed(0))
+    batches = [images.take(some)[0] for some in order.split(size)]
+    pixels = torch.cat(batches[:8])
+    folded = Folded(network, pixels)
+    if any(op.kind == "HARD_SWISH" for op in folded.ops):
+        widen(folded, samples(folded, batches), choose_ranges(folded, batches))
+    level(
+        folded, {tensor: ends.abs().amax(0) for tensor, ends in extremes(folded, batches).items()}
+    )
+    rounded = Rounded(folded, choose_ranges(folded, batches))
+    rounded(pixels, folded.means)
+    return rounded
+
+
+def divergence(logits: Tensor, wanted: Tensor, _: Recipe | None = None) -> Tensor:
+    """The KL divergence between softened probabilities."""
+    logits, wanted = ((each / TEMPERATURE).log_softmax(1) for each in (logits, wanted))
+    return TEMPERATURE**2 * F.kl_div(logits, wanted, reduction="batchmean", log_target=True)
+
+
+@dataclass(frozen=True, eq=False)
+class _Taught(Examples):
+    """Views, half of them blended with another, and the teacher's logits as their targets."""
+
+    views: Examples
+    teacher: nn.Module
+
+    def __len__(self) -> int:
+        return len(self.views)
+
+    @torch.no_grad()
+    def take(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+        x, _ = self.views.take(indices)
+        blend = (torch.rand(len(x), 1, 1, 1, device=x.device) - 0.5).clamp_(min=0)
+        x = x.float().lerp_(x.roll(1, 0).float(), blend).round_().byte()
+        return x, torch.cat([self.teacher(some) for some in x.split(RECIPE.batch_size)])
+
+    def to(self, device: torch.device) -> Self:
+        return type(self)(self.views.to(device), copy.deepcopy(self.teacher).to(device))

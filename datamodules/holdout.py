@@ -12,17 +12,17 @@ TEST_SHARE = 0.2
 
 def holdout_mask(
     labels: np.ndarray,
-    keys: np.ndarray,
+    groups: np.ndarray,
     fraction: float,
     seed: int,
     paths: Sequence[Path] | None = None,
 ) -> np.ndarray:
-    """`fraction` of each class, at least one and never all.
+    """About `fraction` of each class: at least one group, and never all.
 
-    Examples with one key go together. Those that appear under several labels are never held out.
+    A group's examples go together. One that has several labels, or is most of its class, is kept.
     With `paths`, the lots are drawn by file name, so that adding images moves few others across.
     """
-    _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+    _, first, group = np.unique(groups, return_index=True, return_inverse=True)
     disputed = np.unique(group[labels != labels[first][group]])
     order = np.random.default_rng(seed % 2**64).permutation(np.argsort(first))
     if paths:
@@ -30,6 +30,11 @@ def holdout_mask(
         order = order[np.argsort(lots[order], kind="stable")]
     order = order[~np.isin(order, disputed)]
     order = order[np.argsort(labels[first][order], kind="stable")]
-    _, starts, counts = np.unique(labels[first][order], return_index=True, return_counts=True)
-    wanted = np.minimum(np.maximum(np.rint(fraction * counts), fraction > 0), counts - 1)
-    return np.isin(group, order[np.arange(len(order)) < np.repeat(starts + wanted, counts)])
+    starts = np.unique(labels[first][order], return_index=True)[1]
+    sizes, held = np.bincount(group), np.zeros(len(first), bool)
+    for drawn in np.split(order, starts[1:]):
+        total = sizes[drawn].sum()
+        drawn = drawn[np.argsort(2 * sizes[drawn] > total, kind="stable")][:-1]
+        middles = sizes[drawn].cumsum() - sizes[drawn] / 2
+        held[drawn[: max((middles <= np.rint(fraction * total)).sum(), int(fraction > 0))]] = True
+    return held[group]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from .. import DataError
-from .catalogue import MAX_CLASSES, Catalogue, Split, class_name, listed
+from .catalogue import MAX_CLASSES, Catalogue, Split, class_name, in_order, listed
 
 MAX_BYTES = 2 * 2**30
 MAX_IMAGES = 2_000_000
@@ -44,8 +44,11 @@ def from_arrays(arrays: Mapping[str, np.ndarray]) -> Catalogue:
                 "classes. Number them from 0."
             )
     else:
-        classes = _names(values)
-        labels = {split: np.searchsorted(values, y) for split, y in labels.items()}
+        names = _names(values)
+        classes = in_order(names)
+        label_of = {name: label for label, name in enumerate(classes)}
+        numbers = np.array([label_of[name] for name in names])
+        labels = {split: numbers[np.searchsorted(values, y)] for split, y in labels.items()}
     catalogue = Catalogue(classes)
     for split, x in images.items():
         setattr(catalogue, split, Split(x, labels[split]))

@@ -8,9 +8,10 @@ from datetime import datetime
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags
 
 from .catalogue import numbers_padded
+from .reader import open_image
 from .thumbnails import aligned_distances, layouts
 
 _ROBOFLOW_COPY = re.compile(r"(.+)\.rf\.[0-9a-zA-Z]{16,}")
@@ -21,8 +22,11 @@ _BURST_GAP_SECONDS = 2
 _BURST_SIZES = (10, 50)
 """Names join up to a third of a class, within these bounds. Longer bursts join frame by frame."""
 _PROBES = 256
-_STRANGER_OFFSET = 32
+_FAR = 50
 _FRAME_DISTANCE = 0.6
+"""Between frames of a burst at most, as a share of the distance between images far apart."""
+_LEAST_SHARE = 0.1
+"""Of consecutive images. Where fewer are alike, the order is taken to say nothing."""
 _FALSE_LINKS = 0.05
 
 
@@ -32,10 +36,10 @@ def burst_links(
     """Pairs [2, n] of images from one burst, for each kind of evidence in turn."""
     classes = labels.tolist()
     stems = [path.stem for path in paths]
-    # A burst may span train/cat and test/cat, unless the numbering starts again in each.
-    folders = list(zip(classes, (path.parent.name for path in paths), strict=True))
-    if len(set(zip(folders, stems, strict=True))) < len(paths):
-        folders = list(zip(classes, (str(path.parent) for path in paths), strict=True))
+    # A burst may span folders, such as train/ and test/, unless the numbering starts again in each.
+    restarts = len(set(zip(classes, stems, strict=True))) < 0.95 * len(paths)
+    parents = [str(path.parent) if restarts else "" for path in paths]
+    folders = list(zip(classes, parents, strict=True))
 
     def captured(pattern: re.Pattern[str]) -> list[str | None]:
         return [match[1] if (match := pattern.match(stem)) else None for stem in stems]
@@ -91,17 +95,17 @@ def _confirmed_groups(
     for number, group in enumerate(groups):
         group_of[group] = number
     classes = members_by_key(labels.tolist()) if groups else []
-    strangers = _paired((each, np.roll(each, len(each) // 2)) for each in classes)
+    strangers = _far_apart(classes)
     first, second = group_of[strangers]
     strangers = strangers[:, (first >= 0) & (first != second)]
     if not strangers.size:
         return _chained([])
-    mates = _paired((group, np.roll(group, len(group) // 2)) for group in groups)
+    mates = _far_apart(groups)
     within, between = (
         np.median(1 - (layouts(first) * layouts(second)).sum((1, 2)))
         for first, second in (thumbnails[_sample(mates)], thumbnails[_sample(strangers)])
     )
-    return _chained(groups if within < 0.6 * between else [])
+    return _chained(groups if within < _FRAME_DISTANCE * between else [])
 
 
 def _confirmed_neighbours(thumbnails: np.ndarray, runs: list[np.ndarray]) -> np.ndarray:
@@ -110,29 +114,36 @@ def _confirmed_neighbours(thumbnails: np.ndarray, runs: list[np.ndarray]) -> np.
     if not runs:
         return _chained([])
     pairs = _chained(runs)
-    strangers = _paired((run, np.roll(run, min(len(run) // 2, _STRANGER_OFFSET))) for run in runs)
+    strangers = _far_apart(runs)
+    # Different things in one session's light are alike too, but not in their details.
+    most = _FRAME_DISTANCE * np.median(aligned_distances(*thumbnails[_sample(strangers)]))
     near, far = (
-        np.sort(_frame_distances(thumbnails, _sample(each))) for each in (pairs, strangers)
+        np.sort(_frame_distances(thumbnails, _sample(p), most)) for p in (pairs, strangers)
     )
     found = np.arange(1, len(near) + 1) / len(near)
     chance = (np.searchsorted(far, near, "right") + 0.5) / len(far)
-    limits = near[np.isfinite(near) & (chance <= _FALSE_LINKS * found)]
+    limits = near[np.isfinite(near) & (found >= _LEAST_SHARE) & (chance <= _FALSE_LINKS * found)]
     if not len(limits):
         return _chained([])
-    return pairs[:, _frame_distances(thumbnails, pairs) <= limits[-1]]
+    return pairs[:, _frame_distances(thumbnails, pairs, most) <= limits[-1]]
 
 
-def _frame_distances(thumbnails: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """Small for the same details under the same light, and infinite where the details differ."""
+def _frame_distances(thumbnails: np.ndarray, pairs: np.ndarray, most: float) -> np.ndarray:
+    """Small for the same details in the same light; infinite if details differ by over `most`."""
     first, second = thumbnails[pairs]
     details = aligned_distances(first, second)
     light = (np.maximum(first, second) - np.minimum(first, second)).mean((1, 2))
     light /= first.mean((1, 2)) + second.mean((1, 2)) + 1
-    return np.where(details < _FRAME_DISTANCE, details * light, np.inf)
+    return np.where(details < most, details * light, np.inf)
 
 
 def _sample(pairs: np.ndarray) -> np.ndarray:
     return pairs[:, np.random.default_rng(0).permutation(pairs.shape[1])[:_PROBES]]
+
+
+def _far_apart(runs: list[np.ndarray]) -> np.ndarray:
+    """Pairs beyond one burst's reach, but near enough to share a kind in a set sorted by kind."""
+    return _paired((run, np.roll(run, min(len(run) // 2, _FAR))) for run in runs)
 
 
 def _chained(runs: list[np.ndarray]) -> np.ndarray:
@@ -152,12 +163,10 @@ def _capture_times(paths: Sequence[Path]) -> np.ndarray:
 
 
 def _capture_time(path: Path) -> float:
-    formats = [name for name in ("JPEG", "TIFF", "HEIF") if name != "HEIF" or name in Image.OPEN]
     # Cameras malform their tags in every way.
-    with suppress(Exception), Image.open(path, formats=formats) as image:
-        tags = image.getexif().get_ifd(ExifTags.IFD.Exif)
-        year, month, day, hour, minute, second = map(
-            int, re.findall(r"\d+", tags[ExifTags.Base.DateTimeOriginal])[:6]
-        )
-        return (datetime(year, month, day, hour, minute, second) - datetime.min).total_seconds()
+    with suppress(Exception), path.open("rb") as file:
+        if (image := open_image(file)).format != "PNG":  # Its tags may follow the pixels.
+            text = image.getexif().get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal]
+            time = datetime.strptime(text[:19], "%Y:%m:%d %H:%M:%S")
+            return (time - datetime.min).total_seconds()
     return np.nan

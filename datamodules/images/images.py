@@ -1,6 +1,6 @@
 """Labelled images at one input, in memory while they fit and streamed from disk beyond."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from ..examples import Examples
 from ..holdout import holdout_mask
 from .input import Input
 from .originals import Arrays, Joined, Originals, Read
+from .thumbnails import thumbnails_of
 
 MEMORY_LIMIT = 192 * 2**20
 _CHUNK_IMAGES, _CHUNK_BYTES = 512, 16 * 2**20
@@ -32,7 +33,9 @@ class Images(Examples):
     """Where each image lies in the store, or None if the images are the store itself."""
     labels: Tensor
     keys: np.ndarray
-    """Equal for copies of one image. They stay the same at every input."""
+    """Equal for exact copies of one image. They stay the same at every input."""
+    groups: np.ndarray
+    """Equal for images that a split keeps together: copies, and frames of a burst."""
     input: Input
     originals: Originals | None
     paths: list[Path] | None = None
@@ -52,7 +55,7 @@ class Images(Examples):
     ) -> Self:
         """`read` gives the originals at `input`."""
         rows = torch.arange(len(keys))
-        return cls(read, rows, _vector(labels), keys, input, originals, paths)._kept()
+        return cls(read, rows, _vector(labels), keys, keys, input, originals, paths)._kept()
 
     @classmethod
     def from_arrays(cls, pixels: np.ndarray, labels: Labels, input: Input | None = None) -> Self:
@@ -63,7 +66,8 @@ class Images(Examples):
         originals = Arrays(pixels, np.arange(len(pixels)))
         keys = originals.keys(input)
         if pixels.shape[1:] == input.shape:
-            return cls(torch.from_numpy(pixels), None, _vector(labels), keys, input, originals)
+            store = torch.from_numpy(pixels)
+            return cls(store, None, _vector(labels), keys, keys, input, originals)
         return cls.of(originals, originals.at(input), labels, keys, input)
 
     def __len__(self) -> int:
@@ -73,6 +77,10 @@ class Images(Examples):
     def streamed(self) -> bool:
         """Whether `take` works through the host, so that no CUDA graph can capture it."""
         return self.rows is not None
+
+    def thumbnails(self) -> np.ndarray:
+        """What the search for copies, and `signatures_of`, take."""
+        return thumbnails_of(self._pixels(rows).cpu().numpy() for rows in self._chunks())
 
     def take(self, indices: Tensor) -> tuple[Tensor, Tensor]:
         on_device = indices.to(self.device, non_blocking=self.device.type == "cuda")
@@ -98,6 +106,7 @@ class Images(Examples):
             rows=self._rows()[chosen],
             labels=self.labels[chosen],
             keys=self.keys[chosen.numpy()],
+            groups=self.groups[chosen.numpy()],
             originals=None if self.originals is None else self.originals[chosen.numpy()],
             paths=None if self.paths is None else [self.paths[i] for i in chosen.tolist()],
         )._kept()
@@ -133,11 +142,12 @@ class Images(Examples):
         originals = Joined(self._originals(), others._originals(), later)
         labels = torch.cat([self.labels, others.labels])
         keys = np.concatenate([self.keys, others.keys])
-        return self.of(originals, originals.at(self.input), labels, keys, self.input)
+        images = self.of(originals, originals.at(self.input), labels, keys, self.input)
+        return replace(images, groups=np.concatenate([self.groups, others.groups]))
 
     def holdout(self, fraction: float, seed: int) -> tuple[Self, Self]:
         """The rest, and about `fraction` of each class. See `holdout_mask`."""
-        held = holdout_mask(self.labels.numpy(), self.keys, fraction, seed)
+        held = holdout_mask(self.labels.numpy(), self.groups, fraction, seed)
         return self.subset(~held), self.subset(held)
 
     def sample(self, count: int | None, seed: int = 0) -> Self:
@@ -157,7 +167,7 @@ class Images(Examples):
         pixels = self._gathered(_CPU) if self.streamed else self.store
         assert isinstance(pixels, Tensor)
         originals = self.originals if self.pickles_originals else None
-        arrays = pixels.cpu().numpy(), self.labels.numpy(), self.keys
+        arrays = pixels.cpu().numpy(), self.labels.numpy(), self.keys, self.groups
         return _unpickle, (*arrays, self.input, originals, self.paths)
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -198,12 +208,15 @@ class Images(Examples):
         return replace(self, store=self._gathered(self.device), rows=None)
 
     def _gathered(self, device: torch.device) -> Tensor:
-        step = max(1, min(_CHUNK_IMAGES, _CHUNK_BYTES // self.input.values))
         pixels = torch.empty((len(self), *self.input.shape), dtype=torch.uint8, device=device)
-        for start in range(0, len(self), step):
-            stop = min(start + step, len(self))
-            pixels[start:stop] = self._pixels(torch.arange(start, stop))
+        for rows in self._chunks():
+            pixels[int(rows[0]) : int(rows[-1]) + 1] = self._pixels(rows)
         return pixels
+
+    def _chunks(self) -> Iterator[Tensor]:
+        step = max(1, min(_CHUNK_IMAGES, _CHUNK_BYTES // self.input.values))
+        for start in range(0, len(self), step):
+            yield torch.arange(start, min(start + step, len(self)))
 
 
 def _memory_limit(device: torch.device) -> int:
@@ -220,10 +233,13 @@ def _unpickle(
     pixels: np.ndarray,
     labels: np.ndarray,
     keys: np.ndarray,
+    groups: np.ndarray,
     input: Input,
     originals: Originals | None,
     paths: list[Path] | None,
 ) -> Images:
     store = torch.from_numpy(np.require(pixels, requirements="W"))
     portable = originals is not None
-    return Images(store, None, _vector(labels), keys, input, originals, paths, _CPU, portable)
+    return Images(
+        store, None, _vector(labels), keys, groups, input, originals, paths, _CPU, portable
+    )

@@ -8,6 +8,7 @@ from pathlib import Path
 from PIL import Image
 
 from .catalogue import ANNOTATION_FOLDER
+from .reader import open_image
 
 _MASK_ENDING = re.compile(r"[-_. ](masks?|seg|segmentation|gt|labels?)([-_ ]?\d+)?$", re.IGNORECASE)
 _PROBES = 5
@@ -38,10 +39,8 @@ def without_masks(images: list[Path], folder: Path) -> list[Path]:
 def _is_flat(path: Path) -> bool:
     """Whether a few shades make up nearly all of the image."""
     # A damaged file is named when it is read.
-    with (
-        suppress(Exception),
-        Image.open(path, formats=("PNG", "JPEG", "BMP", "TIFF", "GIF")) as image,
-    ):
-        counts = image.resize((64, 64), Image.Resampling.NEAREST).convert("L").histogram()
+    with suppress(Exception), path.open("rb") as file:
+        sample = open_image(file).resize((64, 64), Image.Resampling.NEAREST)
+        counts = sample.convert("L").histogram()
         return sum(sorted(counts)[-8:]) > 0.9 * sum(counts)
     return False

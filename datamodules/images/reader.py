@@ -78,7 +78,7 @@ def looks_like_image(path: Path) -> bool:
         if not path.is_file():
             return False
         with path.open("rb") as file:
-            _open(file)
+            open_image(file)
     except Exception as error:
         return isinstance(error, Image.DecompressionBombError | DataError)
     return True
@@ -117,7 +117,7 @@ def _read_or_explain(path: Path, read: Callable[[IO[bytes]], T]) -> T | str:
         return " ".join(str(error).split()) or type(error).__name__
 
 
-def _open(file: IO[bytes]) -> Any:
+def open_image(file: IO[bytes]) -> Any:
     """As `Image.open`, whose limit is below a phone's 200 megapixels and is not ours to raise."""
     file.seek(0)
     for decoder in _decoders(file.read(16)):
@@ -153,7 +153,7 @@ def _pixels(file: IO[bytes], input: Input) -> np.ndarray:
 
 def _original(file: IO[bytes], input: Input) -> np.ndarray:
     """Upright, opaque, 8-bit sRGB or grey, and reduced if it is large."""
-    image = _open(file)
+    image = open_image(file)
     info = dict(image.info)
     with _memory_for(image):
         if input.fit == "crop":
@@ -183,7 +183,7 @@ def _central_square(image: Image.Image, size: int) -> Image.Image:
 
 
 def _aspect_and_white(file: IO[bytes]) -> tuple[float, int | None]:
-    image = _open(file)
+    image = open_image(file)
     aspect, white = image.width / image.height, None
     # The decoders of TIFF and HEIC have turned the size already, and leave no such EXIF.
     if "exif" in image.info and image.format not in ("TIFF", "HEIF"):
@@ -205,7 +205,7 @@ def _memory_for(image: Image.Image) -> AbstractContextManager[object]:
 
 def _deep_values(image: Image.Image, file: IO[bytes]) -> np.ndarray | None:
     if depth.is_deep_colour(image):
-        return depth.colour_values(image, partial(_open, file))
+        return depth.colour_values(image, partial(open_image, file))
     return depth.grey_values(image) if depth.is_deep_grey(image) else None
 
 

@@ -6,13 +6,15 @@ import numpy as np
 
 from .. import DataError, Skipped
 from ..disk import existing, expanded
+from .archives import unpacked
 from .arrays import read_npz
 from .cache import Cache
 from .catalogue import Catalogue, Split
+from .finding import find_images
 from .folders import read_folder
 from .images import Images
 from .input import MAX_LENGTH, WHITE_16_BIT, Input
-from .label_tables import read_table
+from .label_tables import TABLE_SUFFIXES, read_table
 from .named import NAMES, read_named
 from .originals import Files, read_from
 from .reader import survey
@@ -20,7 +22,7 @@ from .reader import survey
 FILE_SIZE = 192
 
 
-def open_data(data: str | Path, data_dir: Path) -> Catalogue:
+def open_data(data: str | Path, data_dir: Path, cache_dir: Path) -> Catalogue:
     path = existing(data)
     if isinstance(data, str) and data in NAMES:
         catalogue = read_named(data, expanded(data_dir))
@@ -32,15 +34,23 @@ def open_data(data: str | Path, data_dir: Path) -> Catalogue:
             f"There is no data set, file or folder {str(data)!r}. "
             f"Give a path or one of {', '.join(NAMES)}."
         )
-    if path.is_dir():
-        return read_folder(path)
+    if (folder := unpacked(path, expanded(cache_dir))).is_dir():
+        return read_folder(folder)
     if path.is_file() and path.suffix.lower() == ".npz":
         return read_npz(path)
-    if path.is_file() and path.suffix.lower() in (".csv", ".tsv", ".txt"):
+    if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES:
         return read_table(path)
     raise DataError(
-        f"{path} is not a folder, an .npz or a CSV. Unpack archives; save sheets as CSV UTF-8."
+        f"{path} is not a folder, a zip or tar archive, an .npz, a CSV or JSON. "
+        "Unpack other archives, and save sheets as CSV UTF-8."
     )
+
+
+def open_unlabelled(data: str | Path, cache_dir: Path) -> Split:
+    """The images at any depth in a folder or archive, with the label -1."""
+    if not (paths := find_images([unpacked(expanded(data), expanded(cache_dir))])):
+        raise DataError(f"{data} has no images. Give a folder or archive of unlabelled images.")
+    return Split(paths, np.full(len(paths), -1))
 
 
 def input_for(split: Split, size: int | None, keep_aspect: bool) -> Input:

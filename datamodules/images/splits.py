@@ -9,10 +9,12 @@ import numpy as np
 
 from .. import DataError, Skipped
 from ..holdout import TEST_SHARE, holdout_mask
-from .catalogue import Catalogue, Split, class_name, listed, match_classes
+from .catalogue import NOTHING, Catalogue, Split, class_name, listed, match_classes
+from .grouping import copies_among, grouped, usable_unlabelled, with_lone_bursts_cut
 from .images import Images
 from .input import Input
-from .sources import input_for, load, open_data
+from .named import NAMES
+from .sources import input_for, load, open_data, open_unlabelled
 
 _FEW_IMAGES = 5
 _IMBALANCE = 20
@@ -20,7 +22,9 @@ _NAMED_FILES = 3
 
 
 class ImageSplits:
-    """`data` and `test` are each a named set, an .npz, a folder per class or a CSV.
+    """`data` and `test` are each a named set, an .npz, a folder, an archive or a label table.
+
+    `unlabelled` is a folder or archive of further images.
 
     `size` is a whole `Input`, or the side of a square. With `keep_aspect` the images get that
     square's area, and about the shape that the training images have.
@@ -30,6 +34,10 @@ class ImageSplits:
 
     train: Images
     test: Images
+    test_copies: np.ndarray
+    """The mask of test images that are edited copies of training images, or from their bursts."""
+    unlabelled: Images
+    """With the label -1, and the group of any training image that they copy. Empty if not given."""
     classes: list[str]
     skipped: list[Skipped]
     notes: list[str]
@@ -40,6 +48,7 @@ class ImageSplits:
         data: str | Path,
         *,
         test: str | Path | None = None,
+        unlabelled: str | Path | None = None,
         size: int | Input | None = None,
         keep_aspect: bool = False,
         data_dir: Path,
@@ -51,14 +60,15 @@ class ImageSplits:
         if per_class is not None and per_class < 1:
             raise DataError(f"The images per class must be at least 1, not {per_class}.")
         self.data, self.test_data, self.size, self.keep_aspect = data, test, size, keep_aspect
-        self.data_dir, self.cache_dir = data_dir, cache_dir
+        self.unlabelled_data, self.data_dir, self.cache_dir = unlabelled, data_dir, cache_dir
         self.seed, self.per_class, self.wanted = seed, per_class, classes
 
     def setup(self, stage: str | None = None) -> None:
         if hasattr(self, "fingerprint"):
             return
-        catalogue = open_data(self.data, self.data_dir)
-        separate = None if self.test_data is None else open_data(self.test_data, self.data_dir)
+        folders = self.data_dir, self.cache_dir
+        catalogue = open_data(self.data, *folders)
+        separate = None if self.test_data is None else open_data(self.test_data, *folders)
         self.skipped = catalogue.skipped + (separate.skipped if separate else [])
         self.notes = catalogue.notes + (separate.notes if separate else [])
         if separate is None and not catalogue.test:
@@ -68,27 +78,34 @@ class ImageSplits:
         if separate and catalogue.test and self.test_data != self.data:
             self.notes.append(f"Testing on {self.test_data}, not the test split of {self.data}.")
 
-        train = self._load_train(train, catalogue)
+        self._load_train(train, catalogue)
         self._load_test(test, separate or catalogue)
         if not (catalogue.standard and (separate or catalogue).standard):
             self.leave_out(np.isin(self.test.keys, self.train.keys), "are also training images")
-        if not len(self.test):
-            self._hold_out(train)
+        if self.data not in NAMES:
+            self._find_groups()
+        own_test = len(self.test) > 0
+        if not own_test:
+            self._hold_out()
+        self.train, _ = with_lone_bursts_cut(self.train)  # So that some can validate.
         if self.per_class is not None:
             self.train = self.train.subset(
                 _first_of_each(self.train.labels.numpy(), self.per_class)
             )
+        if own_test and self.data not in NAMES and self.test_data not in NAMES:
+            self._find_test_copies()
+        self._load_unlabelled()
         self.notes += [_skipped_note(self.skipped)] if self.skipped else []
         self.notes += _class_notes(self.train, self.test, self.classes)
-        self.fingerprint = _fingerprint(self.classes, self.train, self.test)
+        self.fingerprint = _fingerprint(self.classes, self.train, self.test, self.unlabelled)
 
     def leave_out(self, seen: np.ndarray, why: str) -> None:
         """Take the images of this mask out of the test set."""
         if seen.any():
             self.notes.append(f"Left out {seen.sum()} test images that {why}.")
-            self.test = self.test.subset(~seen)
+            self.test, self.test_copies = self.test.subset(~seen), self.test_copies[~seen]
 
-    def _load_train(self, split: Split, catalogue: Catalogue) -> Split:
+    def _load_train(self, split: Split, catalogue: Catalogue) -> None:
         """Read the training images. The classes are those that turn out to have some."""
         names = catalogue.classes
         labels = np.arange(len(names))
@@ -115,7 +132,6 @@ class ImageSplits:
         if empty := [names[label] for label in np.setdiff1d(labels, present)]:
             self.notes.append(f"No training images, so left out and unmeasured: {listed(empty)}.")
         self.train = images.relabelled(np.searchsorted(present, split.labels))
-        return Split(split.images, self.train.labels.numpy())
 
     def _load_test(self, split: Split, catalogue: Catalogue) -> None:
         used = np.unique(split.labels)
@@ -134,10 +150,38 @@ class ImageSplits:
                 f"Left out {len(split) - len(known)} test images of untrained classes: {strangers}."
             )
         self.test, _, skipped = load(known, self.train.input, self.cache_dir)
+        self.test_copies = np.zeros(len(self.test), bool)
         self.skipped += skipped
 
-    def _hold_out(self, split: Split) -> None:
-        held = holdout_mask(split.labels, self.train.keys, TEST_SHARE, self.seed, self.train.paths)
+    def _load_unlabelled(self) -> None:
+        data = self.unlabelled_data
+        split = NOTHING if data is None else open_unlabelled(data, self.cache_dir)
+        self.unlabelled, _, skipped = load(split, self.train.input, self.cache_dir)
+        self.skipped += skipped
+        if len(self.unlabelled):
+            self.unlabelled, notes = usable_unlabelled(self.unlabelled, self.train, self.test)
+            self.notes += notes
+
+    def _find_groups(self) -> None:
+        self.train = grouped(self.train)
+        if copies := len(self.train) - len(np.unique(self.train.groups)):
+            self.notes.append(
+                f"{copies:,} of {len(self.train):,} images are copies of another, or further "
+                "frames of a burst. Each such group stays on one side of every split."
+            )
+
+    def _find_test_copies(self) -> None:
+        self.test_copies = copies_among(self.test, self.train)
+        if count := self.test_copies.sum():
+            self.notes.append(
+                f"{count:,} of {len(self.test):,} test images are edited copies of training "
+                "images, or frames of their bursts, and flatter the accuracy."
+            )
+
+    def _hold_out(self) -> None:
+        self.train, lone = with_lone_bursts_cut(self.train)
+        labels = self.train.labels.numpy()
+        held = holdout_mask(labels, self.train.groups, TEST_SHARE, self.seed, self.train.paths)
         if not held.any():
             raise DataError(
                 f"{self.data} has no image to spare for testing. "
@@ -145,13 +189,19 @@ class ImageSplits:
             )
         self.train, self.test = self.train.subset(~held), self.train.subset(held)
         self.notes.append(f"With no test set, {held.sum()} of {len(held)} images were held out.")
+        self.test_copies = np.isin(labels[held], lone)
+        if lone:
+            self.notes.append(
+                f"All images of {listed(self.classes[label] for label in lone)} are one burst, so "
+                "testing on them flatters the accuracy. Add some that were taken separately."
+            )
 
 
 def labelled(
     data: str | Path, *, input: Input, data_dir: Path, cache_dir: Path
 ) -> tuple[Images, list[str], list[Skipped]]:
     """The test split of `data`, or all of it if it has none; its classes; the skipped files."""
-    catalogue = open_data(data, data_dir)
+    catalogue = open_data(data, data_dir, cache_dir)
     images, _, unreadable = load(catalogue.evaluation, input, cache_dir)
     if not len(images):
         raise DataError(f"{data} has no readable images. {_skipped_note(unreadable)}")
@@ -191,5 +241,7 @@ def _fingerprint(classes: list[str], *sets: Images) -> str:
     sizes = [(len(images), *images.input.shape) for images in sets]
     digest = hashlib.sha256(json.dumps([classes, sizes]).encode())
     for images in sets:
-        digest.update(np.concatenate([images.keys, images.labels.numpy()]).astype("<i8").data)
+        digest.update(
+            np.stack([images.keys, images.groups, images.labels.numpy()]).astype("<i8").data
+        )
     return digest.hexdigest()

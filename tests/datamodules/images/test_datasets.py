@@ -33,7 +33,7 @@ class Pictures(Dataset):
 
 
 def saved(data, folder):
-    return open_data(save_dataset(data, folder), folder)
+    return open_data(save_dataset(data, folder), folder, folder)
 
 
 @pytest.mark.parametrize(

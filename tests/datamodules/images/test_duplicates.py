@@ -12,15 +12,7 @@ from datamodules.images import duplicates
 from datamodules.images.duplicates import find_copies, find_groups
 from datamodules.images.signatures import recognised, signatures_of
 from datamodules.images.thumbnails import thumbnails_of
-
-
-def scene(seed):
-    """Blobs at three scales, as a photo has."""
-    random = np.random.default_rng(seed)
-    layers = [random.integers(85, size=(side, side, 3), dtype="u1") for side in (3, 7, 16)]
-    return Image.fromarray(
-        sum(np.asarray(Image.fromarray(x).resize((64, 64))) // 2 for x in layers)
-    )
+from tests.scenes import scene
 
 
 def frame(burst, number):

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from .models.saved import Model
 
 PathLike = str | os.PathLike[str]
-Format = Literal["onnx", "onnx-int8", "pt2"]
+Format = Literal["onnx", "onnx-int8", "pt2", "tflite", "c"]
 
 
 def train(

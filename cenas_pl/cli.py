@@ -111,7 +111,7 @@ def export(options: Namespace) -> None:
         options.run, options.format, data=options.data, out=options.out, **_folders(options)
     )
     _tell(*result.notes)
-    print(_json(result) if options.json else f"{result.path}\n{printing.export_summary(result)}")
+    print(_json(result) if options.json else printing.export_summary(result))
 
 
 def _folders(options: Namespace) -> dict[str, str]:

@@ -64,9 +64,11 @@ def evaluation_summary(evaluation: Evaluation) -> str:
 
 
 def export_summary(export: Export) -> str:
-    return table(
+    arena = export.arena_bytes
+    figures = table(
         [
-            ["size", f"{export.bytes / 1000:,.0f} kB"],
+            ["size", f"{export.bytes:,} bytes"],
+            *([["RAM in TFLite Micro", f"{arena:,} bytes"]] if arena else []),
             ["latency on one core", f"{export.latency_ms:.3g} ms"],
             ["images checked", f"{export.images:,}"],
             ["same label as PyTorch", _percent(export.agreement)],
@@ -74,6 +76,7 @@ def export_summary(export: Export) -> str:
             ["accuracy in PyTorch", _percent(export.pytorch_accuracy)],
         ]
     )
+    return "\n".join([*map(str, export.files), figures])
 
 
 def _percent(share: float | None) -> str:

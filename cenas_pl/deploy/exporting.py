@@ -2,42 +2,36 @@
 
 import io
 import warnings
-from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from datamodules.images.images import Images
-from datamodules.images.input import Input
-from datamodules.images.splits import ImageSplits
 
 from ..errors import UserError
 from ..files import write_atomically
 from ..models.base import ImageNetwork
 from ..models.saved import Model
-from .evaluation import testable
+from .export_data import Draft, find_data
 from .latency import onnx_latency_ms, quartile_ms
+from .micro.c_source import c_paths
+from .micro.labels import LABELS, labels_file
+from .micro.ops import require_graph
 from .onnx_writer import to_onnx
-from .origin import Origin
 from .outputs import Forward, outputs
 from .results import Export
 from .runtime import Session, metadata_for
 
-FILES = {"onnx": "model.onnx", "onnx-int8": "model.int8.onnx", "pt2": "model.pt2"}
-CALIBRATION_IMAGES = 256
-CHECK_IMAGES = 10_000
+FILES = {
+    "onnx": "model.onnx",
+    "onnx-int8": "model.int8.onnx",
+    "pt2": "model.pt2",
+    "tflite": "model.tflite",
+    "c": "model.c",
+}
 TOLERANCE = 1e-3
 """As a share of the largest logit, for the exports that compute in float."""
-INT8_AGREEMENT = 0.95
-
-
-@dataclass(frozen=True)
-class _Data:
-    test: Images
-    train: Images | None
-    notes: list[str]
 
 
 def export(
@@ -51,40 +45,65 @@ def export(
     network = model.classifier()
     if format not in FILES:
         raise UserError(f"unknown format {format!r}; choose from {', '.join(FILES)}")
-    if out and out.exists():
-        raise UserError(f"{out} exists; choose another --out")
-    if out and out.suffix.lower() != (suffix := Path(FILES[format]).suffix):
-        raise UserError(f"--format {format} writes a {suffix} file, not {out}; change one of them")
-    found = _find_data(model, data, data_dir, cache_dir)
-    notes = list(found.notes)
+    if format in ("tflite", "c"):
+        require_graph(network)
+    if out:
+        _require_free(out, format, model.classes)
+    path, found = out or model.folder / FILES[format], find_data(model, data, data_dir, cache_dir)
 
-    forward: Forward
+    wanted = outputs(network, found.test)
+    if format in ("onnx", "pt2"):
+        draft = _draft_float(model, format, path, found.test)
+        require_same(draft.logits, wanted)
+    else:
+        from .export_int8 import draft_int8  # It imports Lightning.
+
+        draft = draft_int8(model, format, path, found, wanted)
+    for file, content in draft.files.items():
+        write_atomically(file, content)
+
+    accuracy, pytorch_accuracy = (
+        None if found.train is None else _share(logits.argmax(1) == found.test.labels)
+        for logits in (draft.logits, wanted)
+    )
+    return Export(
+        path=path,
+        format=format,
+        bytes=draft.size,
+        latency_ms=draft.latency_ms,
+        images=len(found.test),
+        agreement=_share(draft.logits.argmax(1) == wanted.argmax(1)),
+        max_difference=float((draft.logits.softmax(1) - wanted.softmax(1)).abs().max()),
+        accuracy=accuracy,
+        pytorch_accuracy=pytorch_accuracy,
+        notes=found.notes,
+        files=list(draft.files),
+        arena_bytes=draft.arena_bytes,
+    )
+
+
+def _require_free(out: Path, format: str, classes: list[str]) -> None:
+    """Neither `out` nor a file beside it may replace something of the user's."""
+    for path in c_paths(out) if format == "c" else [out]:
+        if path.exists():
+            raise UserError(f"{path} exists; choose another --out")
+    if out.suffix.lower() != (suffix := Path(FILES[format]).suffix):
+        raise UserError(f"--format {format} writes a {suffix} file, not {out}; change one of them")
+    labels = out.with_name(LABELS)
+    if format == "tflite" and labels.exists() and labels.read_bytes() != labels_file(classes):
+        raise UserError(f"{labels} exists, with other classes; choose another folder for --out")
+
+
+def _draft_float(model: Model, format: str, path: Path, images: Images) -> Draft:
+    network = model.classifier()
     if format == "pt2":
         content = _to_pt2(network, model.classes)
         forward = _from_pt2(content)
         latency = _torch_latency_ms(forward, network.example())
     else:
         content = to_onnx(network, model.classes)
-        if format == "onnx-int8":
-            content, more = _to_int8(content, found.train, network.input)
-            notes += more
         forward, latency = Session(content), onnx_latency_ms(content)
-
-    wanted, got = outputs(network, found.test), outputs(forward, found.test)
-    agreement = _share(got.argmax(1) == wanted.argmax(1))
-    difference = float((got.softmax(1) - wanted.softmax(1)).abs().max())
-    if format != "onnx-int8":
-        require_same(got, wanted)
-    elif agreement < INT8_AGREEMENT:
-        notes.append(f"int8 changes {1 - agreement:.0%} of the labels; consider --format onnx.")
-    path = out or model.folder / FILES[format]
-    write_atomically(path, content)
-    accuracy, pytorch_accuracy = (
-        None if found.train is None else _share(logits.argmax(1) == found.test.labels)
-        for logits in (got, wanted)
-    )
-    figures = len(content), latency, len(found.test), agreement, difference
-    return Export(path, format, *figures, accuracy, pytorch_accuracy, notes)
+    return Draft({path: content}, len(content), outputs(forward, images), latency)
 
 
 def require_same(exported: Tensor, wanted: Tensor) -> None:
@@ -95,48 +114,6 @@ def require_same(exported: Tensor, wanted: Tensor) -> None:
 
 def _share(hits: Tensor) -> float:
     return float(hits.double().mean())
-
-
-def _find_data(model: Model, data: str | Path | None, data_dir: Path, cache_dir: Path) -> _Data:
-    origin, input = Origin.read(model.folder), model.classifier().input
-    if data is not None:
-        kept, seed = (origin.input, origin.seed) if origin else (input, 0)
-        splits = ImageSplits(data, size=kept, seed=seed, data_dir=data_dir, cache_dir=cache_dir)
-    elif origin and origin.at_hand():
-        splits = ImageSplits(
-            origin.data,
-            test=origin.test,
-            size=origin.input,
-            seed=origin.seed,
-            per_class=origin.per_class,
-            data_dir=Path(origin.data_dir),
-            cache_dir=cache_dir,
-        )
-    else:
-        note = "The run's images were not found, so accuracy is not measured; give them as --data."
-        return _Data(_sample_photos(input), None, [note])
-    splits.setup()
-    test, notes = testable(splits.test, splits.classes, model.classes, origin)
-    return _Data(test.sample(CHECK_IMAGES).resized(input), splits.train, notes)
-
-
-def _sample_photos(input: Input) -> Images:
-    """Tiles of the two photographs that scikit-learn ships."""
-    from sklearn.datasets import load_sample_images
-
-    photos = load_sample_images().images
-    tiles = [
-        tile for photo in photos for row in np.split(photo[:426], 2) for tile in np.split(row, 4, 1)
-    ]
-    return Images.from_arrays(np.stack(tiles), [0] * len(tiles), input)
-
-
-def _to_int8(content: bytes, train: Images | None, input: Input) -> tuple[bytes, list[str]]:
-    from .quantization import to_int8
-
-    if train is None:
-        raise UserError("int8 is calibrated on the run's images, which were not found; give --data")
-    return to_int8(content, train.sample(CALIBRATION_IMAGES).resized(input))
 
 
 def _to_pt2(network: ImageNetwork, classes: list[str]) -> bytes:

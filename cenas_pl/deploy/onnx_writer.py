@@ -7,13 +7,14 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 from onnx import helper, numpy_helper
 from torch import Tensor
 
 from ..models.base import ImageNetwork
-from ..models.graph import INPUT, GraphNetwork, Shape
+from ..models.graph import INPUT, Graph, GraphNetwork, Shape
 from ..models.grown import GrownNetwork, output_rows
 from .runtime import metadata_for, sealed
 
@@ -55,7 +56,7 @@ def _traced(network: ImageNetwork) -> onnx.ModelProto:
 
 def _written(network: GraphNetwork) -> onnx.ModelProto:
     """Layer by layer, with the norms folded in, which takes milliseconds."""
-    graph, writer = network.architecture, _Writer()
+    graph, writer = network.architecture, OnnxWriter()
     outputs = {INPUT: writer.op("Mul", writer.op("Sub", "images", network.mean), 1 / network.std)}
     shapes = graph.shapes()
     for layer in graph.layers:
@@ -68,36 +69,47 @@ def _written(network: GraphNetwork) -> onnx.ModelProto:
         x = writer.op("Concat", x, *(writer.op("GlobalAveragePool", tap) for tap in taps), axis=1)
         rows = output_rows(network, network.head.in_features + network.side.in_features)
     writer.op("Gemm", writer.op("Flatten", x), rows, network.head.bias, transB=1)
-    writer.nodes[-1].output[0] = "logits"
-
-    def port(name: str, *shape: int) -> list[onnx.ValueInfoProto]:
-        return [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])]
-
-    ports = port("images", graph.input.colours, *shapes[INPUT]), port("logits", graph.classes)
-    return helper.make_model(
-        helper.make_graph(writer.nodes, "cenas", *ports, writer.constants),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-        producer_name="cenas-pl",
-    )
+    return writer.model(graph)
 
 
-class _Writer:
+class OnnxWriter:
+    """An ONNX graph in the making."""
+
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
 
-    def op(self, kind: str, *inputs: str | Tensor | float, **attributes: Any) -> str:
+    def op(self, kind: str, *inputs: str | Tensor | np.ndarray | float, **attributes: Any) -> str:
         """Add a node over earlier outputs and constants, and return its output's name."""
         names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
         name = f"{kind}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(kind, names, [name], name, **attributes))
         return name
 
-    def constant(self, value: Tensor | float) -> str:
-        array = torch.as_tensor(value).detach().float().cpu().numpy()
+    def constant(self, value: Tensor | np.ndarray | float) -> str:
+        """NumPy's values keep their type, and the others become float32."""
+        if isinstance(value, np.ndarray | np.generic):
+            array = np.asarray(value)
+        else:
+            array = torch.as_tensor(value).detach().float().cpu().numpy()
         self.constants.append(numpy_helper.from_array(array, f"constant_{len(self.constants)}"))
         return self.constants[-1].name
+
+    def model(self, graph: Graph) -> onnx.ModelProto:
+        """The finished model, whose last node gives the logits."""
+
+        def port(name: str, *shape: int) -> list[onnx.ValueInfoProto]:
+            return [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])]
+
+        self.nodes[-1].output[0] = "logits"
+        height, width, colours = graph.input.shape
+        ports = port("images", colours, height, width), port("logits", graph.classes)
+        return helper.make_model(
+            helper.make_graph(self.nodes, "cenas", *ports, self.constants),
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            ir_version=IR_VERSION,
+            producer_name="cenas-pl",
+        )
 
     def unit(self, unit: Any, inputs: list[str], shape: Shape) -> str:
         layer = unit.layer

@@ -46,6 +46,7 @@ class Export:
     path: Path
     format: str
     bytes: int
+    """For C source, those of its array."""
     latency_ms: float
     """For one image on one core."""
     images: int
@@ -58,3 +59,7 @@ class Export:
     """On the same images; None where there were no labelled ones."""
     pytorch_accuracy: float | None
     notes: list[str]
+    files: list[Path]
+    """`path`, and those that were written beside it."""
+    arena_bytes: int | None
+    """The RAM that TFLite Micro needs, for the formats that it runs."""

@@ -218,7 +218,7 @@ def test_mistakes_get_one_line(cenas, finished_run, photos, tmp_path, write_digi
         "no file or folder": ["predict", finished_run, "no\nsuch"],
         "no images": ["predict", finished_run, tmp_path / "empty"],
         "same names": ["evaluate", finished_run, tmp_path / "other"],
-        "onnx-int8": ["export", finished_run, "--format", "tflite"],
+        "onnx-int8": ["export", finished_run, "--format", "coreml"],
         "exists": ["export", finished_run, "--out", finished_run / "model.json"],
         "writes a .onnx": ["export", finished_run, "--out", tmp_path / "model.pt2"],
         "does not exist": ["evaluate", tmp_path / "gone", photos],

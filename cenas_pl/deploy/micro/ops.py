@@ -6,7 +6,9 @@ means of its `taps`; each tap then costs three ops, and a weight for each channe
 
 from typing import Any, Literal, NamedTuple
 
-from ...models.graph import INPUT, Graph, Layer, Shape
+from ...errors import UserError
+from ...models.base import ImageNetwork
+from ...models.graph import INPUT, Graph, GraphNetwork, Layer, Shape
 from ...models.grown import GrownGraph
 
 HEAD = "head"
@@ -64,6 +66,15 @@ class Op(NamedTuple):
     @property
     def same(self) -> bool:
         return self.pads != _NO_PADS
+
+
+def require_graph(network: ImageNetwork) -> GraphNetwork:
+    if not isinstance(network, GraphNetwork):
+        raise UserError(
+            "TFLite is for models of the system cenas, and this is a network of the type "
+            f"{type(network).__name__}; use --format onnx or onnx-int8"
+        )
+    return network
 
 
 def tensor_shapes(graph: Graph, ops: list[Op]) -> list[tuple[int, ...]]:

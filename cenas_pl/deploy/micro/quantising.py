@@ -23,10 +23,11 @@ from .flatbuffer import to_tflite
 from .folded import Folded
 from .levelling import level, widen
 from .litert import damage, tflite_logits
-from .ops import lower
-from .quantised import Quantised, require_graph
+from .ops import lower, require_graph
+from .quantised import Quantised
 from .ranges import TEMPERATURE, choose_ranges, extremes, samples
 from .rounded import Rounded
+from .storing import weights_sha256
 
 CALIBRATION_IMAGES = 128
 CHECK_IMAGES = 256
@@ -61,11 +62,12 @@ def quantise(
     """
     teacher = copy.deepcopy(require_graph(network)).cpu().eval()
     plain = images.sample(CHECK_IMAGES).resized(network.input).to("cpu")
-    wanted = outputs(teacher, plain)
+    wanted, made_from = outputs(teacher, plain), weights_sha256(teacher)
 
     def measured(model: Quantised) -> tuple[float, Quantised]:
         logits = tflite_logits(to_tflite(model), plain)
-        return float(divergence(logits, wanted)), replace(model, damage=damage(logits, wanted))
+        model = replace(model, damage=damage(logits, wanted), made_from=made_from)
+        return float(divergence(logits, wanted)), model
 
     with torch.random.fork_rng(devices=[]):
         rounded = calibrate(teacher, plain.sample(CALIBRATION_IMAGES))

@@ -1,9 +1,12 @@
 """int8 files against the float networks that they were made from."""
 
+import subprocess
+import sys
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import torch.nn.functional as F
@@ -14,14 +17,15 @@ from cenas_pl.deploy.micro.folded import Folded
 from cenas_pl.deploy.micro.footprint import footprint
 from cenas_pl.deploy.micro.levelling import level
 from cenas_pl.deploy.micro.litert import Runner, damage, tflite_logits
-from cenas_pl.deploy.micro.quantised import FILE, load_quantised, save_quantised
+from cenas_pl.deploy.micro.qdq import to_onnx_int8
 from cenas_pl.deploy.micro.quantising import calibrate, divergence, quantise
 from cenas_pl.deploy.micro.ranges import extremes
+from cenas_pl.deploy.micro.storing import FILE, load_quantised, save_quantised
 from cenas_pl.deploy.outputs import outputs
+from cenas_pl.deploy.runtime import Session
 from cenas_pl.errors import UserError
 from cenas_pl.models.graph import ACTIVATIONS, INPUT, Graph, GraphNetwork, Layer
 from cenas_pl.models.grown import GrownGraph, GrownNetwork
-from cenas_pl.models.saved import save_model
 from datamodules.images.images import Images
 from datamodules.images.input import Input
 
@@ -164,6 +168,29 @@ def test_tflite_micro_agrees_with_litert_within_the_footprint(name):
     assert error(logits, tflite_logits(file, images)) < 0.08
 
 
+@every_graph
+def test_onnx_computes_what_the_tflite_file_does(name):
+    network, rounded, file = made(name)
+    content, images = to_onnx_int8(rounded.quantised(), "abcde"), blotches(network.input, seed=1)
+    onnx.checker.check_model(content, full_check=True)
+    assert error(outputs(Session(content), images), tflite_logits(file, images)) < 0.06
+    graph = onnx.load_model_from_string(content).graph
+    makers = {node.output[0]: node.op_type for node in graph.node}
+    computing = (n for n in graph.node[1:] if not n.op_type.endswith("uantizeLinear"))
+    assert {makers[name] for node in computing for name in node.input} == {"DequantizeLinear"}
+
+
+@pytest.mark.parametrize("name", ["grown", "pools"])
+def test_vela_puts_every_op_on_an_ethos_u55(name, tmp_path):
+    pytest.importorskip("ethosu.vela")
+    (tmp_path / "model.tflite").write_bytes(made(name)[2])
+    vela = [sys.executable, "-m", "ethosu.vela", "--accelerator-config", "ethos-u55-128"]
+    subprocess.run([*vela, "model.tflite"], cwd=tmp_path, check=True, capture_output=True)
+    compiled = (tmp_path / "output" / "model_vela.tflite").read_bytes()
+    codes = schema.ModelT.InitFromPackedBuf(compiled).operatorCodes
+    assert [code.customCode for code in codes] == [b"ethos-u"]
+
+
 def test_every_tensor_is_int8_but_for_biases_and_shapes():
     model = schema.ModelT.InitFromPackedBuf(made("pools")[2])
     [graph] = model.subgraphs
@@ -239,19 +266,16 @@ def test_damage_is_zero_for_tipped_ties_and_near_one_for_guesses():
 
 
 def test_a_stored_model_gives_the_same_file_until_the_float_weights_change(tmp_path):
-    network, rounded, file = made("mobile")
-    graph = network.architecture
-    save_model(tmp_path, network, "abcde", {})
-    assert load_quantised(tmp_path, graph) is None
-    save_quantised(tmp_path, replace(rounded.quantised(), damage=0.25))
-    stored = load_quantised(tmp_path, graph)
-    assert to_tflite(stored) == file and stored.damage == 0.25
-
-    save_model(tmp_path, GraphNetwork(graph), "abcde", {})
-    assert load_quantised(tmp_path, graph) is None
+    network = network_of(GRAPHS["mobile"])
+    quantised = replace(quantise(network, blotches(network.input), steps=0), damage=0.25)
+    assert load_quantised(tmp_path, network) is None
+    save_quantised(tmp_path, quantised)
+    stored = load_quantised(tmp_path, network)
+    assert to_tflite(stored) == to_tflite(quantised) and stored.damage == 0.25
+    assert load_quantised(tmp_path, GraphNetwork(network.architecture)) is None
 
     content = bytearray((tmp_path / FILE).read_bytes())
     content[-500] ^= 1
     (tmp_path / FILE).write_bytes(content)
     with pytest.raises(UserError, match="damaged"):
-        load_quantised(tmp_path, graph)
+        load_quantised(tmp_path, network)

@@ -18,13 +18,10 @@ from cenas_pl.systems.cenas.settings import CenasConfig
 from cenas_pl.systems.cenas.sources.loading import timm_model
 from cenas_pl.systems.cenas.sources.tracing import trace
 from cenas_pl.systems.cenas.surgery.head import solve_head
-from cenas_pl.systems.cenas.surgery.norms import rebase_norms
-from cenas_pl.systems.cenas.teacher import FrozenTeacher
 from cenas_pl.systems.images import ImageTask
 from cenas_pl.training import Job
 from cenas_pl.training.augment import Augmented
 from cenas_pl.training.devices import TrainerOptions
-from cenas_pl.training.distill import draw_views, teach
 from cenas_pl.training.learner import fit_together, side_by_side
 from cenas_pl.training.task import Task
 from datamodules.images.input import Input
@@ -40,13 +37,13 @@ STEPS = 300
 PRUNING_STEPS = 40
 
 
-def fine_tuned(config: CenasConfig, distilled: bool) -> list[dict[str, Any]]:
+def fine_tuned(config: CenasConfig) -> list[dict[str, Any]]:
     task = ImageTask(config)
     networks: dict[str, GraphNetwork] = {}
     for name, sizes in MODELS.items():
         module = timm_model(name, num_classes=len(task.classes))
         networks |= {f"{name} at {size} px": _traced(module, size) for size in sizes}
-    return _trained(task, (_as_ours if distilled else _plainly)(task, networks))
+    return _trained(task, _plainly(task, networks))
 
 
 def one_fine_tune(arguments: Sequence[str]) -> None:
@@ -116,27 +113,12 @@ def _pruning(
 def _plainly(task: ImageTask, networks: dict[str, GraphNetwork]) -> dict[str, Job]:
     """Each network under each recipe, with shifts and flips."""
     jobs, config = dict[str, Job](), cast(CenasConfig, task.config)
-    plain = replace(config.finetune, turn=0, zoom=0, colour=0, epochs=1)
+    plain = replace(config.finetune, turn=0, zoom=0, colour=0, epochs=1, batch_size=50)
     for (name, network), (title, (frozen, rate)) in product(networks.items(), RECIPES.items()):
         recipe = replace(plain, learning_rate=rate, min_steps=min(plain.min_steps, STEPS))
-        images = Augmented(task.data.train.resized(network.input), recipe)
+        images = Augmented.at(network.input, task.data.train, recipe)
         job = Job(deepcopy(network), images, recipe, config.seed, epoch=1, frozen_norms=frozen)
         jobs[f"{name}, {title}"] = job
-    return jobs
-
-
-def _as_ours(task: ImageTask, networks: dict[str, GraphNetwork]) -> dict[str, Job]:
-    """With all that our finalists get: rebased norms, the teacher's views and the recipe."""
-    config, train, jobs = cast(CenasConfig, task.config), task.data.train, dict[str, Job]()
-    teacher = FrozenTeacher(config.distill.timm_teachers)
-    teacher.learn(train, len(task.classes), config.trainer)
-    views = draw_views(train, len(task.classes), config.distill, config.finetune)
-    views = teach(views, teacher, config.distill, config.trainer)
-    for name, network in networks.items():
-        examples = views.resized(network.input)
-        rebase_norms(network, examples.take(torch.arange(min(len(views), 128)))[0])
-        network.freeze(config.finetune.frozen)
-        jobs[name] = Job(network, examples, config.finetune, config.seed, epoch=len(train))
     return jobs
 
 

@@ -10,32 +10,30 @@ import time
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 import numpy as np
-from scipy.stats import spearmanr
 
 from cenas_pl.config.parser import parse_config
 from cenas_pl.deploy.latency import latency_ms
-from cenas_pl.models.base import Network
 from cenas_pl.models.graph import Graph, GraphNetwork
-from cenas_pl.pipeline.lifetime import started
-from cenas_pl.pipeline.stages import evolve, run_pipeline
+from cenas_pl.pipeline.stages import run_pipeline
 from cenas_pl.systems.cenas.settings import CenasConfig
-from cenas_pl.systems.cenas.system import Cenas
 
 from . import peers
 from .resumable import arguments, kept
 
 OURS = {
     "ours": [],
-    "random": ["--search.algorithm", "random"],
-    "unsolved": ["--expansion.repair", "false"],
-    "undistilled": ["--distill.teacher", "null"],
+    "quick": ["--minutes=1.5"],
+    "random": ["--search.algorithm=random"],
+    "first_seed": ["--search.evaluations=1"],
 }
-PEERS = ["finetune", "finetune_distilled", "pruning"]
-RANKED = 12
+PEERS = ["finetune", "pruning"]
+SETS = ["flowers", "leaves", "signs", "trashnet", "insects", "eurosat"]
+ACCURACY = "test_class_mean_accuracy"
+
 Row = dict[str, Any]
 
 
@@ -49,32 +47,10 @@ def evolved(config: CenasConfig) -> Row:
     return result["model"] | extras | {"architecture": card["architecture"]}
 
 
-def ranked(config: CenasConfig) -> list[Row]:
-    """Candidates from the fittest of a search to the least fit, each trained in full."""
-    system = Cenas(config)
-    with tempfile.TemporaryDirectory() as folder, started(system, Path(folder), 0) as run:
-        prepared = system.prepare(run)
-        best = evolve(prepared.space, run).best
-        records = [best[round(at)] for at in np.linspace(0, len(best) - 1, RANKED)]
-        jobs = [prepared.job(prepared.network(r.genome, None), final=True) for r in records]
-    peers.fit_all(jobs, config.trainer)
-    figures = (system.test(cast(Network, job.network)) for job in jobs)
-    return [record.metrics | tested for record, tested in zip(records, figures, strict=True)]
-
-
-def correlations(rows: list[Row]) -> Row:
-    """Spearman's, with test accuracy. `accuracy` is the held-out one, without the penalty."""
-    final = [row["test_accuracy"] for row in rows]
-    return {
-        name: round(float(spearmanr([row[name] for row in rows], final).statistic), 2)
-        for name in ("fitness", "accuracy")
-    }
-
-
 def peer(arm: str, config: CenasConfig, budgets: list[float]) -> list[Row]:
     if arm == "pruning":
         return peers.pruned(config, [*budgets, 2 * max(budgets)])
-    return peers.fine_tuned(config, distilled=arm == "finetune_distilled")
+    return peers.fine_tuned(config)
 
 
 def cost(row: Row, name: str) -> float:
@@ -87,12 +63,12 @@ def cost(row: Row, name: str) -> float:
 def ratio_at_equal_accuracy(ours: Row, runs: list[Row], name: str) -> tuple[float, bool]:
     """The peer's cost over ours, and whether it is only a bound since the peer never gets there."""
     front: list[Row] = []
-    for run in sorted(runs, key=lambda run: (run["macs"], -run["test_accuracy"])):
-        if not front or run["test_accuracy"] > front[-1]["test_accuracy"]:
+    for run in sorted(runs, key=lambda run: (run["macs"], -run[ACCURACY])):
+        if not front or run[ACCURACY] > front[-1][ACCURACY]:
             front.append(run)
-    accuracies, costs = [r["test_accuracy"] for r in front], [cost(r, name) for r in front]
-    theirs = np.exp(np.interp(ours["test_accuracy"], accuracies, np.log(costs)))
-    return float(theirs / cost(ours, name)), ours["test_accuracy"] > accuracies[-1]
+    accuracies, costs = [r[ACCURACY] for r in front], [cost(r, name) for r in front]
+    theirs = np.exp(np.interp(ours[ACCURACY], accuracies, np.log(costs)))
+    return float(theirs / cost(ours, name)), ours[ACCURACY] > accuracies[-1]
 
 
 def summarise(folder: Path, sets: list[str], budgets: list[float]) -> Row:
@@ -107,30 +83,27 @@ def summarise(folder: Path, sets: list[str], budgets: list[float]) -> Row:
         if arm in PEERS:
             everything = [run for group in read(f"{name}-{arm}.json") for run in group]
             fitting = [run for run in everything if run["macs"] <= macs]
-            runs = sorted(fitting, key=lambda run: run["test_accuracy"])[-1:]
+            runs = sorted(fitting, key=lambda run: run[ACCURACY])[-1:]
             ours = read(f"{name}-ours-{macs:g}-0.json")
             for kind in ("params", "macs", "latency") if everything and ours else ():
                 ratio, bound = ratio_at_equal_accuracy(ours[0], everything, kind)
                 ratios = summary.setdefault(f"{arm} {kind} over ours", {})
                 ratios[f"{name} {macs:g}{' (at least)' * bound}"] = [round(ratio, 2)]
         if runs:
-            accuracies = [round(100 * run["test_accuracy"], 1) for run in runs]
+            accuracies = [round(100 * run[ACCURACY], 1) for run in runs]
             summary.setdefault(arm, {})[f"{name} {macs:g}"] = accuracies
     for title, row in summary.items():
         values = [np.mean(seeds) for seeds in row.values()]
         mean = np.exp(np.mean(np.log(values))) if title.endswith("over ours") else np.mean(values)
         row["mean"] = round(float(mean), 2)
-    for name, macs in cells:
-        for rows in read(f"{name}-ranks-{macs:g}-0.json"):
-            summary.setdefault("rank correlation", {})[f"{name} {macs:g}"] = correlations(rows)
     return summary
 
 
 def main() -> None:
-    arms = [*OURS, "ranks", *PEERS]
+    arms = [*OURS, *PEERS]
     parser = arguments(__doc__, "photos", arms, "holds a folder of photos for each set")
-    parser.add_argument("--sets", nargs="+", default=["flowers", "trashnet", "insects"])
-    parser.add_argument("--budgets", type=float, nargs="+", default=[2.5e6, 5e6, 1e7])
+    parser.add_argument("--sets", nargs="+", default=SETS)
+    parser.add_argument("--budgets", type=float, nargs="+", default=[5e6])
     parser.set_defaults(seeds=[0])
     options, overrides = parser.parse_known_args()
     for arm, name in product(options.arms, options.sets):
@@ -142,7 +115,7 @@ def main() -> None:
         for seed, macs in product(options.seeds, options.budgets):
             cell = [f"--budget.macs={macs}", f"--seed={seed}"]
             config = parse_config([*shared, *OURS.get(arm, []), *cell])
-            measure = partial(ranked if arm == "ranks" else evolved, config)
+            measure = partial(evolved, config)
             kept(options.results / f"{name}-{arm}-{macs:g}-{seed}.json", measure)
     print(json.dumps(summarise(options.results, options.sets, options.budgets)))
 

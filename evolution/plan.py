@@ -63,7 +63,8 @@ class Plan:
         if not isinstance(offered, Mapping):  # It may be a property, read on a class.
             offered = {}
         known = offered or isinstance(space, Space)
-        rates = getattr(self.settings, kind) or dict.fromkeys(offered, 1.0)
+        own = space.rates if isinstance(space, Space) else {}
+        rates = getattr(self.settings, kind) or {name: own.get(name, 1.0) for name in offered}
         table = {
             name: (_find(kind, name, offered), rate)
             for name, rate in rates.items()

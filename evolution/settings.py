@@ -44,9 +44,9 @@ class SearchSettings:
     mutation_rate: float | None = None
     """The chance that a child is mutated. By default the algorithm's own."""
     mutations: dict[str, float] = field(default_factory=dict)
-    """Relative rates by name or import path. Empty means all that the space has, equally."""
+    """Relative rates by name or import path. Empty means the space's own."""
     crossovers: dict[str, float] = field(default_factory=dict)
-    """Relative rates by name or import path. Empty means all that the space has, equally."""
+    """Relative rates by name or import path. Empty means the space's own."""
     adaptive: bool | None = None
     """Shift the operators' rates towards those whose children beat their parents. By default
     only aging does, and only rates that the config leaves open."""

@@ -73,6 +73,9 @@ class Space(ABC, Generic[G]):
     mutations: Mapping[str, Mutation[G]]
     """By name. A mutation that does not apply returns the genome as it was."""
 
+    rates: Mapping[str, float] = {}
+    """By name, how often operators are drawn unless the settings say otherwise. Else 1."""
+
     crossovers: Mapping[str, Crossover[G]] = {}
     """By name. The first argument is the fitter parent, where that is known."""
 

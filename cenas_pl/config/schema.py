@@ -11,7 +11,7 @@ from evolution.settings import SearchSettings
 from ..errors import UserError
 from .checks import at_least, within
 
-AUGMENTATIONS = ("shift", "flip", "turn", "zoom", "colour")
+AUGMENTATIONS = ("shift", "flip", "flip_vertical", "turn", "zoom", "colour", "balance")
 
 
 class NoEffect(NamedTuple):
@@ -49,12 +49,16 @@ class Recipe:
     """The largest random shift of an image, as a share of its side."""
     flip: bool = True
     """Mirror images at random."""
+    flip_vertical: bool = False
+    """Turn images upside down at random, by a mirror."""
     turn: float = 0.0
     """The largest random rotation in degrees."""
     zoom: float = 0.0
     """The largest random magnification, less 1. Reductions reach a fifth as far."""
     colour: float = 0.0
     """The largest random change of brightness, contrast and saturation, as a share."""
+    balance: bool = True
+    """Show the images of every class equally often."""
     bf16: bool = True
     """Train in bfloat16 on devices that have it natively."""
 
@@ -83,6 +87,8 @@ class Target:
     """Images keep their shape, with the area of a square of this side: 192 for files."""
     per_class: int | None = None
     """Train on the first so many images of each class."""
+    unlabelled: str | None = None
+    """A folder of images with no labels, at any depth, for the teacher to label."""
 
     def __post_init__(self) -> None:
         within(self, 4, 1024, "size")
@@ -99,19 +105,27 @@ class Budget:
     """Parameters."""
     latency_ms: float | None = None
     """Milliseconds for one input in ONNX Runtime, on one core of this machine."""
+    ram: float | None = None
+    """Bytes of TFLite Micro's arena for the int8 model, such as 256k or 256KiB."""
+    flash: float | None = None
+    """Bytes of the int8 .tflite file."""
 
     def __post_init__(self) -> None:
-        at_least(self, 0, "macs", "params", "latency_ms")
+        at_least(self, 0, "macs", "params", "latency_ms", "ram", "flash")
 
     @property
     def limits(self) -> dict[str, float]:
         return {name: limit for name, limit in vars(self).items() if limit is not None}
 
-    def refuse_latency(self, system: str) -> None:
-        """For a system that can only count its costs."""
-        if self.latency_ms is not None:
+    @property
+    def for_microcontroller(self) -> bool:
+        return self.ram is not None or self.flash is not None
+
+    def require_counted(self, system: str) -> None:
+        """Refuse limits on anything but MACs and parameters, for a system that only counts."""
+        for name in self.limits.keys() - {"macs", "params"}:
             raise UserError(
-                f"the system {system} cannot hold budget.latency_ms; use budget.macs or params"
+                f"the system {system} cannot hold budget.{name}; use budget.macs or params"
             )
 
 

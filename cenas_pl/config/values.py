@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import MISSING, asdict, fields, is_dataclass
+from decimal import Decimal
 from functools import cache, partial
 from os import PathLike, fspath
 from types import NoneType, UnionType
@@ -19,7 +20,7 @@ from .schema import Config
 
 _NULLS = ("", "~", "null", "Null", "NULL", "None")
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_MULTIPLES = {"k": "e3", "K": "e3", "M": "e6", "G": "e9"}
+_POWERS = {"k": 1, "K": 1, "M": 2, "G": 3}
 _KINDS = {
     int: "a whole number",
     float: "a number such as 0.5 or 5e6",
@@ -165,8 +166,9 @@ def _typed(value: Any, hint: Any) -> Any:
             return str(value)
         if items is not Any:
             return [_typed(value, items)]
-        if hint is not Any and re.fullmatch(r"[\d.]+[kKMG]", value):
-            value = value[:-1] + _MULTIPLES[value[-1]]
+        if hint is not Any and (size := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([kKMG])(i?)B?", value)):
+            number, prefix, binary = size.groups()
+            value = str(Decimal(number) * (1024 if binary else 1000) ** _POWERS[prefix])
         value = _scalar(value)
     if type(value).__module__ == "numpy":
         return _typed(value.tolist(), hint)

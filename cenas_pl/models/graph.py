@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from datamodules.images.input import Input
 
 from .base import Box, ImageNetwork
+from .kernels import WideDepthwise
 
 INPUT = "input"
 
@@ -103,7 +104,8 @@ class Layer:
             case "avg":
                 return self._average(x)
             case "mean":
-                return x.mean((2, 3), keepdim=True)
+                # As a sum, whose gradient keeps the channels-last layout.
+                return x.sum((2, 3), keepdim=True) / (x.shape[2] * x.shape[3])
         return x
 
     def _padded(self, x: Tensor, value: float = 0.0) -> tuple[Tensor, Shape]:
@@ -118,11 +120,14 @@ class Layer:
         if self.op == "conv" and padding == (0, 0) and x.shape[2:] == weight.shape[2:]:
             rows, kernels = (t.permute(0, 2, 3, 1).flatten(1) for t in (x, weight))
             return F.linear(rows, kernels, bias)[:, :, None, None]
+        if self.op == "conv" and (self.window, self.stride, padding) == ((1, 1), 1, (0, 0)):
+            return F.linear(x.permute(0, 2, 3, 1), weight.flatten(1), bias).permute(0, 3, 1, 2)
+        wide = self.op == "depthwise" and self.window[1] > 3 and self.dilation == 1
+        if wide and bias is None and x.is_cpu and x.requires_grad and x.dtype == weight.dtype:
+            return WideDepthwise.apply(x, weight, self.stride, list(padding))
         # cuDNN plans for a long time at each new shape, and a search is all new shapes.
         if x.is_cuda and self.op == "depthwise":
             x, weight = x.contiguous(), weight.flatten(1).view(weight.shape)
-        elif x.is_cuda and (self.window, self.stride, padding) == ((1, 1), 1, (0, 0)):
-            return F.linear(x.permute(0, 2, 3, 1), weight.flatten(1), bias).permute(0, 3, 1, 2)
         elif x.is_cuda and x.shape[1] == 3:  # tensor cores want channels in eights
             x, weight = (
                 F.pad(t.permute(0, 2, 3, 1), (0, 5)).permute(0, 3, 1, 2) for t in (x, weight)
@@ -201,6 +206,10 @@ class Unit(nn.Module):
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
         weight, bias = (self.conv.weight, self.conv.bias) if self.conv else (None, None)
+        if self.conv and self.norm and self.training and not self.norm.training:
+            scale, shift = self.affine()  # A frozen norm costs nothing once it is folded in.
+            weight = self.conv.weight * scale.view(-1, 1, 1, 1)
+            return self.layer.activate(self.layer.apply(inputs, weight, shift))
         x = self.layer.apply(inputs, weight, bias)
         return self.layer.activate(self.norm(x) if self.norm else x)
 

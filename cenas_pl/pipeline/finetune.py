@@ -7,17 +7,12 @@ from ..errors import UserError
 from ..running.run import Run
 from ..systems.base import Finalist, Prepared
 
-FRONT_SHARE = 0.5
-"""The members of a front train for this share of the epochs."""
-
 
 def finetune(prepared: Prepared, run: Run, finalists: list[Finalist]) -> list[Finalist]:
     """Train the finalists, and return those worth keeping. The first is the one to deliver."""
     settings = run.config.finetune
-    rounds = _rounds(len(finalists), settings.keep, settings.trial)
-    if prepared.wants_front and len(finalists) > 1:
-        rounds = [(len(finalists), FRONT_SHARE, len(finalists))]
-    retrain = len(finalists) == 1 or settings.holdout > 0
+    rounds = [] if prepared.ranked else _rounds(len(finalists), settings.keep, settings.trial)
+    retrain = not rounds or settings.holdout > 0
     work = sum(entrants * share for entrants, share, _ in rounds) + retrain
 
     for number, (entrants, share, survivors) in enumerate(rounds, 1):
@@ -35,6 +30,8 @@ def finetune(prepared: Prepared, run: Run, finalists: list[Finalist]) -> list[Fi
             run.log_once(f"round-{number}", finalist.record.id, figures)
         finalists = prepared.rank(finalists)[:survivors]
 
+    if prepared.ranked:
+        finalists[0].scores = prepared.validate(finalists[0].network)
     if retrain:
         run.fit({"winner": prepared.job(finalists[0].network, final=True)}, time_share=1.0)
     if not _finite(finalists[0]):

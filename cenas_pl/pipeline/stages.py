@@ -8,7 +8,6 @@ from pathlib import Path
 import torch
 
 from evolution.engine import Outcome, Progress, check, search
-from evolution.space import Space
 
 from ..config import Config
 from ..console import progress_bar, say
@@ -16,12 +15,10 @@ from ..files import derive_seed
 from ..plugins import system_type
 from ..running.folder import claimed, finished, record_config
 from ..running.run import Run
-from ..systems.base import Finalist, System
+from ..systems.base import Finalist, Prepared, System
 from .deliver import deliver
 from .finetune import finetune
 from .lifetime import check_devices, interruptible, started
-
-SEARCH_TIME_SHARE = 0.3
 
 
 @interruptible()
@@ -36,7 +33,7 @@ def run_pipeline(config: Config, began: float) -> Path:
             prepared = system.prepare(run)
             record_config(folder, prepared.config)
             baseline = prepared.baseline(run)
-            outcome = evolve(prepared.space, run)
+            outcome = evolve(prepared, run)
             finalists = []
             for record in prepared.finalists(outcome, run):
                 torch.manual_seed(derive_seed(config.seed, record.id))
@@ -62,12 +59,13 @@ def open_system(config: Config) -> System:
     return system
 
 
-def evolve(space: Space, run: Run) -> Outcome:
+def evolve(prepared: Prepared, run: Run) -> Outcome:
     began = run.diary.start("search", now := time.monotonic())
     deadline = None
     if (left := run.seconds(1)) is not None:
         # A search that has ended is only replayed, since the later stages stand on its result.
-        deadline = began + SEARCH_TIME_SHARE * (left + now - began) * ("searched" not in run.diary)
+        share = prepared.search_time_share
+        deadline = began + share * (left + now - began) * ("searched" not in run.diary)
     with progress_bar("search", None, "evaluations") as bar:
 
         def report(progress: Progress) -> None:
@@ -81,11 +79,11 @@ def evolve(space: Space, run: Run) -> Outcome:
                 run.tracker.log("search", progress.evaluations, figures)
 
         outcome = search(
-            space,
-            run.config.search,
+            prepared.space,
+            prepared.search_settings(),
             seed=run.config.seed,
             folder=run.folder,
-            evaluate=run.evaluator(space),
+            evaluate=run.evaluator(prepared.space),
             deadline=deadline,
             report=report,
         )

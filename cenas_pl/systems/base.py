@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
+from evolution.settings import SearchSettings
 from evolution.space import G, Record, Space
 
 from ..config import Config
@@ -93,8 +94,14 @@ class Prepared(ABC, Generic[G]):
     findings: Sequence[str] = ()
     """What the user must be told about the preparation."""
 
-    wants_front: bool = False
-    """Whether all finalists are trained and reported, in place of successive halving."""
+    ranked: bool = False
+    """Whether the search has trained and ranked the finalists, so that only the first trains on."""
+
+    search_time_share: float = 0.3
+    """Of what `minutes` leaves when the search starts."""
+
+    def search_settings(self) -> SearchSettings:
+        return self.config.search
 
     def baseline(self, run: Run) -> Network | None:
         """What a user would have trained without a search."""

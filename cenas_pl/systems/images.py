@@ -51,6 +51,7 @@ class ImageTask:
             config,
             target.data,
             test=target.test,
+            unlabelled=target.unlabelled,
             size=target.size,
             keep_aspect=True,
             per_class=target.per_class,

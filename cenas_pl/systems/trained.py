@@ -18,7 +18,7 @@ from ..errors import UserError
 from ..models.base import Network
 from ..models.inheritance import inherit, pieces
 from ..training import Job, accuracies, infer
-from ..training.augment import Augmented
+from ..training.augment import Augmented, oversampled
 from ..training.checkpoints import to_bytes
 from ..training.devices import TrainerOptions, one_device
 from ..training.learner import fit_together
@@ -52,12 +52,8 @@ class TrainingSpace(Space[G]):
         """Its network, with what it inherits, and its training. None if it cannot be built."""
 
     @abstractmethod
-    def metrics(self, genome: G, network: Network) -> Metrics:
+    def scored(self, genome: G, network: nn.Module) -> Evaluation:
         """After training."""
-
-    def heritable(self, genome: G, network: Network) -> nn.Module:
-        """The network, with its weights under the names by which children look for them."""
-        return network
 
     def trained_together(self) -> int:
         """How many candidates share the device at one time."""
@@ -77,21 +73,21 @@ class TrainingSpace(Space[G]):
                 tasks.append(Task.resumed(job) if job else None)
             if pending := [task for task in tasks if task and task.pending]:
                 fit_together(pending, one_device(self.trainer))
+            for task in filter(None, tasks):
+                task.job.network.eval().zero_grad()
             pairs = zip(group, tasks, strict=True)
-            return [self._scored(c.genome, t.job.network) if t else _failed() for c, t in pairs]
+            return [self.scored(c.genome, t.job.network) if t else _failed() for c, t in pairs]
         except (RuntimeError, MemoryError) as error:
             # PyTorch's CPU allocator has no exception class of its own.
             if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate" in str(error):
                 return [_failed() for _ in group]
             raise
 
-    def _scored(self, genome: G, network: nn.Module) -> Evaluation:
-        assert isinstance(network, Network)
-        network.eval().zero_grad()
-        metrics = self.metrics(genome, network)
-        if math.isnan(metrics["fitness"]):
-            return Evaluation(metrics)
-        return Evaluation(metrics, to_bytes(pieces(self.heritable(genome, network))))
+
+def passing_on(network: nn.Module, metrics: Metrics) -> Evaluation:
+    """With the network's weights for its children, unless it has failed."""
+    failed = math.isnan(metrics["fitness"])
+    return Evaluation(metrics, None if failed else to_bytes(pieces(network)))
 
 
 def _failed() -> Evaluation:
@@ -149,8 +145,9 @@ class TrainedSpace(TrainingSpace[G]):
                 module.momentum = NORM_MOMENTUM
         return replace(self.job(network, recipe, candidate.seed), epoch=settings.images)
 
-    def metrics(self, genome: G, network: Network) -> Metrics:
-        return {"fitness": self.accuracy(network), **network.cost()}
+    def scored(self, genome: G, network: nn.Module) -> Evaluation:
+        assert isinstance(network, Network)
+        return passing_on(network, {"fitness": self.accuracy(network), **network.cost()})
 
 
 class ImageSpace(TrainedSpace[G]):
@@ -158,14 +155,16 @@ class ImageSpace(TrainedSpace[G]):
 
     def __init__(self, task: ImageTask, settings: Candidates) -> None:
         config, frame = task.config, task.fitting.input
-        config.budget.refuse_latency(config.system)
+        config.budget.require_counted(config.system)
         super().__init__(settings, config.finetune, config.budget, config.trainer)
         self.input, self.classes = frame.scaled(min(settings.size, frame.side)), len(task.classes)
-        self.fitting = task.fitting.resized(self.input)
+        fitting = task.fitting.resized(self.input)
+        larger = oversampled(self.input, config.finetune)
+        self.fitting = fitting if larger == self.input else fitting.portable([self.input, larger])
         self.validation = task.validation.sample(settings.images).resized(self.input)
 
     def job(self, network: Network, recipe: Recipe, seed: int) -> Job:
-        return Job(network, Augmented(self.fitting, recipe), recipe, seed)
+        return Job(network, Augmented.at(self.input, self.fitting, recipe), recipe, seed)
 
     def accuracy(self, network: Network) -> float:
         return accuracies(*infer(network, self.validation, self.trainer))[1]

@@ -10,98 +10,93 @@ from torch import Tensor
 
 from datamodules.examples import Examples
 from datamodules.images.images import Images
-from datamodules.images.input import Input
+from datamodules.images.input import MAX_LENGTH, Input
 
 from ..config import Recipe
+from .balance import Rebalancing
 
-SHIFT, MIRROR, TURN, ZOOM, COLOUR = slice(2), slice(2, 3), slice(3, 4), slice(4, 5), slice(5, 8)
-COLUMNS = {"flip": MIRROR, "turn": TURN, "zoom": ZOOM, "colour": COLOUR}
-
-
-def reach(recipe: Recipe) -> Tensor:
-    """The largest move: down and right as shares of the lengths, and 1 to mirror. If the recipe
-    `distorts`, also radians, a log magnification, and saturation, contrast and brightness."""
-    most = [recipe.shift, recipe.shift, float(recipe.flip)]
-    if recipe.distorts:
-        most += [math.radians(recipe.turn), math.log1p(recipe.zoom), *[recipe.colour] * 3]
-    return torch.tensor(most)
+SHIFT, FLIP, TURN, ZOOM, COLOUR = slice(2), slice(2, 4), 4, 5, slice(6, 9)
+"""The columns of a move. Shifts and flips have the vertical one first."""
+MEAN_ZOOM = 0.4
+"""As a share of the largest. Views mostly zoom in, which hides the repeated edges."""
+EXACT_EVERY = 4
+"""One view in so many is never warped, so that training also sees the pixels of prediction."""
 
 
 def draw_moves(count: int, recipe: Recipe, device: torch.device | None = None) -> Tensor:
-    most = reach(recipe)
+    """A row for each image: shifts as shares of the lengths, and 1 for each flip. If the recipe
+    `distorts`, also radians, a log magnification, and saturation, contrast and brightness."""
+    most = [recipe.shift, recipe.shift, float(recipe.flip_vertical), float(recipe.flip)]
+    if recipe.distorts:
+        most += [math.radians(recipe.turn), math.log1p(recipe.zoom), *[recipe.colour] * 3]
     moves = 2 * torch.rand(count, len(most), device=device) - 1
-    moves[:, MIRROR] = moves[:, MIRROR] > 0
-    moves[:, ZOOM] = 0.6 * moves[:, ZOOM] + 0.4  # Mostly in, which hides the repeated edges.
-    return moves * most.to(moves.device, non_blocking=True)
+    moves[:, FLIP] = moves[:, FLIP] > 0
+    if recipe.distorts:
+        moves[:, ZOOM] = (1 - MEAN_ZOOM) * moves[:, ZOOM] + MEAN_ZOOM
+    return moves * torch.tensor(most).to(moves.device, non_blocking=True)
 
 
-def movable(images: Images, input: Input, distorted: bool) -> Images:
-    """What to move for views at this input. Warping blurs, so it is done on larger images."""
-    if not distorted or images.input.side <= input.side:
-        return images.resized(input)
-    larger = images.input.scaled(min(images.input.side, 2 * input.side))
-    return images.resized(replace(larger, colours=input.colours))
+def oversampled(input: Input, recipe: Recipe) -> Input:
+    """The size from which to warp, so that views are on average as sharp as plain resizing.
+
+    Resizing and sampling each blur by a triangle filter. At root two times the size, their
+    variances add up to that of one resizing.
+    """
+    if not recipe.distorts:
+        return input
+    factor = round(4 * math.sqrt(2) * (1 + recipe.zoom) ** MEAN_ZOOM) / 4
+    factor = min(factor, MAX_LENGTH / max(input.height, input.width))
+    return replace(input, height=int(factor * input.height), width=int(factor * input.width))
 
 
 def move(images: Tensor, moves: Tensor, input: Input | None = None) -> Tensor:
-    """Of uint8 images, whose edge is repeated. The result is channels-last."""
-    if moves.shape[1] == MIRROR.stop:
+    """Move uint8 images, repeating their edges. A warp ends at the size of `input`."""
+    if moves.shape[1] == FLIP.stop:
         return _shifted(images, moves)
-    step = max(1, (1 << 19 if images.is_cpu else 1 << 26) // images.shape[1:].numel())
-    parts = []  # A few at a time, since each takes many times its size in floats.
-    for x, some in zip(images.split(step), moves.split(step), strict=True):
-        x = _recoloured(_warped(x.float(), some), some).clamp_(0, 255).round_()
-        x = x.to(torch.uint8, memory_format=torch.channels_last)
-        parts.append((_shrunk(x, input) if input else x).permute(0, 2, 3, 1))
-    return torch.cat(parts).permute(0, 3, 1, 2)
-
-
-def _shrunk(images: Tensor, input: Input) -> Tensor:
-    size = input.height, input.width
-    if images.shape[2:] == size:
-        return images
-    # Only the CPU has a uint8 kernel.
-    x = images if images.is_cpu else images.float()
-    x = F.interpolate(x, size, mode="bilinear", antialias=True)
-    return x if images.is_cpu else x.round().byte()
+    height, width = (input.height, input.width) if input else images.shape[2:]
+    moved = images.new_empty(len(images), height, width, images.shape[1]).permute(0, 3, 1, 2)
+    # A few at a time, since each takes many times its size in floats.
+    step = max(1, (1 << 18 if images.is_cpu else 1 << 26) // images.shape[1:].numel())
+    for x, some, out in zip(*(each.split(step) for each in (images, moves, moved)), strict=True):
+        x = _recoloured(_warped(x.float(), some, height, width), some)
+        out.copy_(x.clamp_(0, 255).round_())
+    return moved
 
 
 def _shifted(images: Tensor, moves: Tensor) -> Tensor:
-    """By whole pixels, which is several times faster than warping."""
+    """Shift by whole pixels and flip, which changes no pixel and is several times faster."""
     count, channels, height, width = images.shape
 
-    def sources(length: int, shares: Tensor) -> Tensor:
+    def sources(axis: int, length: int) -> Tensor:
         pixels = torch.arange(length, device=images.device)
-        return (pixels - (shares[:, None] * length).round().long()).clamp_(0, length - 1)
+        read = (pixels - (moves[:, axis, None] * length).round().long()).clamp_(0, length - 1)
+        return torch.where(moves[:, FLIP.start + axis, None] > 0, length - 1 - read, read)
 
-    down, right = moves[:, SHIFT].unbind(1)
-    rows, columns = sources(height, down), sources(width, right)
-    columns = torch.where(moves[:, MIRROR] > 0, width - 1 - columns, columns)
-    read = (rows[:, :, None] * width + columns[:, None, :]).view(count, height * width, 1)
-    moved = images.permute(0, 2, 3, 1).flatten(1, 2).gather(1, read.expand(-1, -1, channels))
+    read = sources(0, height)[:, :, None] * width + sources(1, width)[:, None, :]
+    read = read.view(count, height * width, 1).expand(-1, -1, channels)
+    moved = images.permute(0, 2, 3, 1).flatten(1, 2).gather(1, read)
     return moved.view(count, height, width, channels).permute(0, 3, 1, 2)
 
 
-def _warped(images: Tensor, moves: Tensor) -> Tensor:
-    """Both axes count in half widths, so that a turn is a true rotation at any shape."""
-    height, width = images.shape[2:]
+def _warped(images: Tensor, moves: Tensor, height: int, width: int) -> Tensor:
+    """An affine warp to this size. A turn is a true rotation at any shape."""
 
-    def axis(length: int, shares: Tensor) -> Tensor:
-        centres = (2 * torch.arange(length, device=images.device) + 1) / length - 1
-        return (centres - 2 * shares[:, None]) * (length / width)
+    def centres(axis: int, length: int) -> Tensor:
+        pixels = (2 * torch.arange(length, device=images.device) + 1) / length - 1
+        return pixels - 2 * moves[:, axis, None]
 
-    down, right = map(axis, (height, width), moves[:, SHIFT].unbind(1))
-    scale = torch.exp(-moves[:, ZOOM])
-    cos, sin = scale * moves[:, TURN].cos(), scale * moves[:, TURN].sin()
-    mirror = 1 - 2 * moves[:, MIRROR]
-    across = torch.stack([mirror * cos * right, sin * right * (width / height)], 2)
-    along = torch.stack([-mirror * sin * down, cos * down * (width / height)], 2)
-    grid = across[:, None] + along[:, :, None]
+    down, right, aspect = centres(0, height), centres(1, width), width / height
+    scale = torch.exp(-moves[:, ZOOM, None])
+    cos, sin = scale * moves[:, TURN, None].cos(), scale * moves[:, TURN, None].sin()
+    signs = 1 - 2 * moves[:, FLIP, None].flip(1)
+    across = signs * torch.stack([cos * right, sin * right * aspect], 1)
+    along = signs * torch.stack([-sin * down / aspect, cos * down], 1)
+    grid = (across[:, :, None] + along[..., None]).permute(0, 2, 3, 1)
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
 def _recoloured(images: Tensor, moves: Tensor) -> Tensor:
-    """Hues stay as they are."""
+    """Change saturation, contrast and brightness. Hues stay as they are."""
     saturation, contrast, brightness = (1 + moves[:, COLOUR, None, None]).unbind(1)
     colours = images.shape[1]
     mixing = saturation * torch.eye(colours, device=images.device) + (1 - saturation) / colours
@@ -112,24 +107,41 @@ def _recoloured(images: Tensor, moves: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Augmented(Examples):
-    """Images moved anew at every take."""
+    """Images that are moved anew at every take."""
 
     images: Examples
     recipe: Recipe
-    input: Input | None = None
+    larger: Examples | None = None
+    """The same images `oversampled`, to warp from."""
+    rebalancing: Rebalancing | None = None
 
     @classmethod
     def at(cls, input: Input, images: Images, recipe: Recipe) -> Self:
-        return cls(movable(images, input, recipe.distorts), recipe, input)
+        """For training a network of this input, with classes balanced if the recipe says so."""
+        larger = images.resized(oversampled(input, recipe)) if recipe.distorts else None
+        rebalancing = Rebalancing.of(images.labels) if recipe.balance else None
+        return cls(images.resized(input), recipe, larger, rebalancing)
 
     def __len__(self) -> int:
         return len(self.images)
 
     def take(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+        recipe = self.recipe
+        if self.rebalancing:
+            indices = self.rebalancing(indices)
         x, y = self.images.take(indices)
-        if self.recipe.shift or self.recipe.flip or self.recipe.distorts:
-            x = move(x, draw_moves(len(x), self.recipe, x.device), self.input)
+        if not (recipe.shift or recipe.flip or recipe.flip_vertical or recipe.distorts):
+            return x, y
+        moves = draw_moves(len(x), recipe, x.device)
+        if not recipe.distorts:
+            return _shifted(x, moves), y
+        places = torch.arange(len(x))
+        exact, warped = places[::EXACT_EVERY], places[places % EXACT_EVERY > 0]
+        larger = (self.larger or self.images).take(indices[warped])[0]
+        x[warped] = move(larger, moves[warped], Input(x.shape[2], x.shape[3]))
+        x[exact] = _shifted(x[exact], moves[exact])
         return x, y
 
     def to(self, device: torch.device) -> Self:
-        return replace(self, images=self.images.to(device))
+        larger = self.larger and self.larger.to(device)
+        return replace(self, images=self.images.to(device), larger=larger)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torchmetrics.functional.classification import multiclass_stat_scores
@@ -13,6 +14,7 @@ from datamodules.examples import Examples
 from .devices import TrainerOptions, one_device, using_trainer
 
 BATCH_VALUES = {"cpu": 1 << 20, "cuda": 1 << 23}
+LOGIT_SCALES = [2 ** (step / 4) for step in range(-8, 11)]
 
 
 class Inference(LightningModule):
@@ -77,3 +79,14 @@ def balanced(labels: Tensor) -> Tensor:
     """A weight for each example, with mean 1, under which every class counts the same."""
     weights = 1 / labels.bincount()[labels]
     return weights / weights.mean()
+
+
+def calibrated_losses(logits: Tensor, labels: Tensor) -> tuple[Tensor, float]:
+    """Each example's class-balanced loss at the best scale for the logits, and that scale."""
+    weights = balanced(labels)
+    losses = {
+        scale: F.cross_entropy(scale * logits, labels, reduction="none") * weights
+        for scale in LOGIT_SCALES
+    }
+    scale = min(losses, key=lambda scale: float(losses[scale].mean()))
+    return losses[scale], scale

@@ -10,6 +10,7 @@ source:
     label_smoothing: 0
     shift: 0
     flip: false
+    balance: false
   model: cifarnet
   data: cifar10
   epochs: 100

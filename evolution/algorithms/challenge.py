@@ -26,7 +26,12 @@ def challenge(
         contest = toolbox.score([defender, *challengers])
         best = ranked([best, *contest])[0]
         winner = _winner(contest, best, margin)
-        population[:] = [champion if winner.failed else winner]
+        # Where folds measure it, more training must not have made things worse.
+        overtrained = bool(champion.record and champion.record.folds) and (
+            winner.fitness.wvalues[1:] <= champion.fitness.wvalues[1:]
+            and _beats(champion, winner, 0)
+        )
+        population[:] = [champion if winner.failed or overtrained else winner]
 
 
 def _winner(contest: list[Individual], best_ever: Individual, margin: float) -> Individual:

@@ -7,6 +7,8 @@ and a source's filters are numbered within their group, the most useful first.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from .recipe import RecipeGenes
+
 Term = tuple[float, int]
 """An alpha, and the source filter that it scales."""
 
@@ -66,6 +68,14 @@ class Genome:
     """In the order in which they run."""
     head: Filters = Filters(0)
     """Each class as terms over the source's classes; empty where the head is solved."""
+    grey: bool = False
+    """Whether the input has one colour."""
+    relu_until: int = 0
+    """The layers before this one have ReLU for hard-swish or SiLU, which saves RAM."""
+    small_kernels: bool = False
+    """Whether padded kernels are cut down to 3x3."""
+    recipe: RecipeGenes | None = None
+    """How it is trained, where the search decides that."""
 
     @property
     def parts(self) -> tuple[Filters, ...]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..space import Crossover, Mutation
 from .expansion import Added, Filters, Genome, Skeleton
+from .recipe import RecipeGenes, sampled_genes, stepped_gene
 
 MAX_ADDED = 8
 WIDTH_STEP = 8
@@ -72,7 +73,8 @@ class ExpansionOperators:
             if (layer.after, i) > resume and layer.after >= last[0]
         ]
         kept = tuple(added[:MAX_ADDED])
-        return Genome(a.source, a.size, groups, b.end, tuple(sorted(removed)), kept, b.head)
+        left_out = tuple(sorted(removed))
+        return replace(a, groups=groups, end=b.end, removed=left_out, added=kept, head=b.head)
 
     def _rank(self, genome: Genome, part: int) -> tuple[int, int]:
         """Sorts parts in the order in which they run."""
@@ -80,8 +82,13 @@ class ExpansionOperators:
         return place, max(-1, part - len(genome.groups))
 
 
+@dataclass(frozen=True)
 class ShapeOperators(ExpansionOperators):
-    """Where alphas are solved, evolution picks the source, input size, depth and widths."""
+    """Where alphas are solved, evolution picks the source, input, depth, widths and recipe."""
+
+    recipe: RecipeGenes | None = None
+    searched: tuple[str, ...] = ()
+    """The genes of the recipe that may differ from it."""
 
     def mutations(self) -> dict[str, Mutation[Genome]]:
         return by_name(
@@ -93,6 +100,11 @@ class ShapeOperators(ExpansionOperators):
             self.move_end,
             self.change_size,
             self.change_source,
+            self.shrink,
+            self.toggle_grey,
+            self.toggle_kernels,
+            self.change_activations,
+            self.change_recipe,
         )
 
     def crossovers(self) -> dict[str, Crossover[Genome]]:
@@ -108,7 +120,34 @@ class ShapeOperators(ExpansionOperators):
             tuple(map(Filters, widths)),
             rng.choice(skeleton.ends),
             tuple(at for at in skeleton.removable if rng.random() < 0.15),
+            recipe=self.recipe and sampled_genes(self.recipe, self.searched, rng),
         )
+
+    def change_recipe(self, genome: Genome, rng: Random) -> Genome:
+        """Move one or two genes of the recipe by a level."""
+        if (recipe := genome.recipe) is None:
+            return genome
+        for name in rng.sample(self.searched, min(len(self.searched), rng.randint(1, 2))):
+            recipe = stepped_gene(recipe, name, rng)
+        return replace(genome, recipe=recipe)
+
+    def shrink(self, genome: Genome, rng: Random) -> Genome:
+        """Narrow every group, the later ones most."""
+        parts, factor = list(genome.live_parts()), rng.uniform(0.4, 0.7)
+        shares = np.linspace(factor**0.5, factor, len(parts))
+        widths = {p: genome.parts[p].width * s for p, s in zip(parts, shares, strict=True)}
+        return self._resized(genome, widths)
+
+    def toggle_grey(self, genome: Genome, rng: Random) -> Genome:
+        return replace(genome, grey=not genome.grey)
+
+    def toggle_kernels(self, genome: Genome, rng: Random) -> Genome:
+        return replace(genome, small_kernels=not genome.small_kernels)
+
+    def change_activations(self, genome: Genome, rng: Random) -> Genome:
+        """ReLU nowhere, in the first layer, in the first half or throughout."""
+        depth = self.skeletons[genome.source].ends[-1] + 1
+        return replace(genome, relu_until=rng.choice((0, 1, depth // 2, depth)))
 
     def resize_group(self, genome: Genome, rng: Random) -> Genome:
         part = rng.choice(list(genome.live_parts()))
@@ -161,7 +200,7 @@ class ShapeOperators(ExpansionOperators):
             for place, width in zip(new.places, new.widths, strict=True)
         )
         size, end = _nearest(new.sizes, genome.size), _nearest(new.ends, genome.end / stretch)
-        return Genome(new.name, size, tuple(map(Filters, widths)), end)
+        return Genome(new.name, size, tuple(map(Filters, widths)), end, recipe=genome.recipe)
 
     def blend(self, a: Genome, b: Genome, rng: Random) -> Genome:
         """`a`, with each width somewhere between the parents'."""

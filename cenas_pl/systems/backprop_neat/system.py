@@ -129,7 +129,7 @@ class BackpropNeat(SimpleSystem[Topology]):
             config = replace(config, trainer=config.trainer | {"accelerator": "cpu"})
         super().__init__(config)
         settings, target = config.backprop_neat, config.target
-        config.budget.refuse_latency(config.system)
+        config.budget.require_counted(config.system)
         if not isinstance(target.data, str):
             raise UserError("target.data must be one table for the system backprop_neat")
         self.data = data = PointDataModule(

@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from evolution.genomes.expansion import Genome
+from evolution.space import Record
+
 from ...models.graph import Graph
 from .sources.loading import SourceModel
+from .space import ExpansionSpace
 from .surgery.express import Source
 
 PARENT_CLASSES = 3
@@ -24,8 +28,35 @@ def explain(
         "built_from": {
             name: [[model.classes[parent], share] for parent, share in zip(*row, strict=True)]
             for name, *row in zip(classes, parents.tolist(), shares.tolist(), strict=True)
+            if source.trained
         },
     }
+
+
+def candidates(
+    records: Sequence[Record[Genome]], winner: Record[Genome], space: ExpansionSpace
+) -> dict[str, Any]:
+    """Every candidate that was trained, and the winner's line of descent."""
+    by_id, lineage = {record.id: record for record in records}, [winner.id]
+    while parents := by_id[lineage[0]].parents:
+        lineage.insert(0, parents[0])
+
+    def row(record: Record[Genome]) -> dict[str, Any]:
+        genome = record.genome
+        graph = space.constraint.costs[genome.source].graph(genome)
+        return {
+            "id": record.id,
+            "parent": next(iter(record.parents), None),
+            "operator": record.operator,
+            "source": genome.source,
+            "input": f"{graph.input}{' grey' * (graph.input.colours == 1)}",
+            "layers": sum(layer.weighted for layer in graph.layers),
+            "recipe": vars(genome.recipe) if genome.recipe else {},
+            "trained": record.trained,
+            "metrics": record.metrics,
+        }
+
+    return {"candidates": [row(record) for record in records], "lineage": lineage}
 
 
 def _before_and_after(source: Graph, evolved: Graph) -> list[dict[str, Any]]:

@@ -1,37 +1,38 @@
-"""CENAS once its sources are ready: which finalists leave the search, and what they learn from."""
+"""CENAS once its sources are ready: which finalists leave the search, and how they train on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from datamodules.images.images import Images
+from evolution import journal
 from evolution.engine import Outcome
 from evolution.genomes.expansion import Genome
+from evolution.settings import SearchSettings
 from evolution.space import Record
 
 from ...errors import UserError
-from ...models.base import ImageNetwork, Network
+from ...models.base import Network
+from ...models.graph import GraphNetwork
 from ...running.run import Run
 from ...training import Job
-from ...training.distill import UNLABELLED, Views, draw_views, teach
 from ..base import Finalist, Prepared
 from ..images import ImageTask
-from .explain import explain
-from .settings import CenasConfig
+from .explain import candidates, explain
+from .lessons import Lessons
+from .settings import CenasConfig, CenasFinetune
+from .solved import SolvedSpace
 from .sources.pool import SourcePool
 from .space import ExpansionSpace
-from .teacher import FrozenTeacher
+from .teaching import Teaching
 
-TEACHER_TIME_SHARE = 0.2
-TAUGHT_IMAGES = 16_000
-"""With more, and more than `distill.views`, frozen teachers would take longer than training."""
-JUDGES = 200
-"""With fewer validation images, trials would rank finalists worse than their fitness does."""
+SEARCH_TIME_SHARE = 0.5
+GENTLE_FINAL = 0.5
+"""A winner that more training did not improve gets this share of the steps and of the rate."""
+LONGEST_FINAL = 3.0
+"""With `minutes`, the winner trains for up to this many times its usual steps."""
+MOST_EVALUATIONS = 1000
 
 
 @dataclass(eq=False)
@@ -43,98 +44,87 @@ class PreparedCenas(Prepared[Genome]):
     run: Run
     fine_tuned: Network | None
     """The baseline, which may also be the teacher."""
-    teacher: nn.Module | None
+    lessons: Lessons
+    """Without the validation images."""
+    teaching: Teaching | None
     findings: Sequence[str] = field(default_factory=list)
+    recipes: dict[Network, CenasFinetune] = field(default_factory=dict, init=False)
+    still_learning: bool = field(default=True, init=False)
 
     def __post_init__(self) -> None:
-        self.wants_front = self.config.wants_front
+        config = self.config
+        if isinstance(self.space, SolvedSpace):
+            several = config.finetune.keep > 1 or "finetune.finalists" in config.explicit
+            self.ranked = config.wants_front or not several or config.finetune.finalists == 1
+            self.search_time_share = SEARCH_TIME_SHARE
+
+    def search_settings(self) -> SearchSettings:
+        if self.config.stretches("search.evaluations", "search.generations"):
+            return replace(self.config.search, evaluations=MOST_EVALUATIONS, generations=None)
+        return self.config.search
 
     def baseline(self, run: Run) -> Network | None:
         return self.fine_tuned
 
     def finalists(self, outcome: Outcome, run: Run) -> Sequence[Record[Genome]]:
-        settings = self.config.finetune
-        judged = self.wants_front or settings.keep > 1 or len(self.task.validation) >= JUDGES
-        records = self.space.finalists(outcome, settings.finalists if judged else 1)
-        if not (
-            records := [
-                record for record in records if self.space.constraint.allows(record.metrics)
-            ]
-        ):
+        alone = self.ranked and not self.config.wants_front
+        records = self.space.finalists(outcome, 1 if alone else self.config.finetune.finalists)
+        records = [each for each in records if self.space.constraint.allows(each.metrics)]
+        if not records:
             raise UserError("no candidate met budget.latency_ms; raise it or search for longer")
+        if self.ranked and self.config.genes:
+            self.still_learning = _still_learning(records[0], self._journal())
         return records
 
     def network(self, genome: Genome, weights: bytes | None) -> Network:
         network = self.space.network(genome, weights).cpu()
-        network.freeze(self.config.finetune.frozen)
+        genes = vars(genome.recipe) if genome.recipe else {}
+        self.recipes[network] = replace(self.config.finetune, **genes)
         return network
 
     def job(self, network: Network, final: bool) -> Job:
-        assert isinstance(network, ImageNetwork)
-        job = self.task.job(network, final, self.config.finetune)
-        if self.teacher is None or not job.steps:
-            return job
-        views = self.views
-        if not final and self.task.fitting is not self.task.data.train:
-            hidden = np.isin(views.images.keys, self.task.validation.keys)
-            views = views.without(torch.from_numpy(hidden))
-        return replace(job, examples=views.resized(network.input), epoch=len(job.examples))
+        assert isinstance(network, GraphNetwork)
+        config, recipe, lessons = self.config, self.recipes[network], self.lessons
+        if final and self.teaching and recipe.taught and recipe.epochs:
+            lessons = self.teaching.final(self.run, lessons, network)
+        elif final:
+            lessons = Lessons(self.task.data.train, lessons.classes)
+        if final and not self.still_learning:
+            recipe = self._scaled(recipe, GENTLE_FINAL, GENTLE_FINAL)
+        elif final and config.stretches():
+            recipe = self._scaled(recipe, LONGEST_FINAL, 1)
+        return lessons.job(network.cpu(), recipe, config.seed, config.trainer)
 
-    @cached_property
-    def views(self) -> Views:
-        """What the finalists learn from, labelled by the teacher."""
-        assert self.teacher
-        config, images, classes = self.config, self.task.data.train, len(self.task.classes)
-        if isinstance(self.teacher, FrozenTeacher):
-            lessons = images.sample(max(TAUGHT_IMAGES, 4 * classes), config.seed)
-            self.teacher.learn(lessons, classes, config.trainer)
-        if config.distill.replay and self.pool.data:
-            images = _with_unlabelled(images, self.pool.data.train)
-        input = self.teacher.input if isinstance(self.teacher, ImageNetwork) else images.input
-        torch.manual_seed(config.seed)
-        views = draw_views(images, classes, config.distill, config.finetune)
-        seconds = self.run.seconds(TEACHER_TIME_SHARE)
-        taught = teach(views.resized(input), self.teacher, config.distill, config.trainer, seconds)
-        return replace(taught, images=images, input=images.input)
+    def _scaled(self, recipe: CenasFinetune, length: float, rate: float) -> CenasFinetune:
+        """Longer or shorter, and at another rate, as far as the user has left those open."""
+        if not {"finetune.epochs", "finetune.min_steps"} & {*self.config.explicit}:
+            steps = round(length * recipe.min_steps)
+            recipe = replace(recipe, epochs=length * recipe.epochs, min_steps=steps)
+        if "learning_rate" in self.config.genes:
+            recipe = replace(recipe, learning_rate=rate * recipe.learning_rate)
+        return recipe
 
     def validate(self, network: Network) -> Tensor:
         return self.task.validate(network)
 
-    def rank(self, finalists: Sequence[Finalist]) -> list[Finalist]:
-        """Of a front, the first is the cheapest that is not measurably worse than the best."""
-        ranked = super().rank(finalists)
-        if not self.wants_front:
-            return ranked
-        scored = max(finalist.record.metrics["accuracy"] for finalist in ranked)
-        error = (scored * (1 - scored) / len(self.space.probe)) ** 0.5
-
-        def as_good(finalist: Finalist) -> bool:
-            assert finalist.scores is not None and ranked[0].scores is not None
-            gaps = ranked[0].scores - finalist.scores
-            if len(gaps) < JUDGES and finalist.record.metrics["accuracy"] < scored - error:
-                return False
-            return bool(gaps.mean() <= gaps.std().nan_to_num() / len(gaps) ** 0.5)
-
-        cheapest_first = sorted(ranked, key=lambda finalist: finalist.record.metrics["macs"])
-        winner = next(filter(as_good, cheapest_first), ranked[0])
-        return [winner, *(finalist for finalist in cheapest_first if finalist is not winner)]
-
     def licences(self, finalist: Finalist) -> dict[str, str | None]:
         licences = dict(self.pool.models[finalist.record.genome.source].licences)
-        if isinstance(self.teacher, FrozenTeacher):
-            return licences | self.teacher.licences
-        if self.teacher:  # A fine-tuned source.
-            licences |= self.pool.models[self.space.constraint.uncut()[-1].source].licences
-        return licences
+        return licences | (self.teaching.teacher.licences if self.teaching else {})
 
     def explanation(self, winner: Finalist) -> dict[str, Any]:
         name = winner.record.genome.source
         model, source = self.pool.models[name], self.space.sources[name]
-        return explain(model, source, winner.network.architecture, self.task.classes)
+        facts = explain(model, source, winner.network.architecture, self.task.classes)
+        if isinstance(self.space, SolvedSpace):
+            facts |= candidates(self._journal(), winner.record, self.space)
+            facts["teachers"] = list(self.teaching.teacher.licences) if self.teaching else []
+        return facts
+
+    def _journal(self) -> list[Record[Genome]]:
+        return list(journal.read(self.run.folder / "journal.jsonl", Genome))
 
 
-def _with_unlabelled(images: Images, others: Images) -> Images:
-    """Both sets as one, if they are small enough to be in memory."""
-    if images.streamed or others.streamed:
-        return images
-    return images.joined(others.relabelled(torch.full_like(others.labels, UNLABELLED)))
+def _still_learning(winner: Record[Genome], records: Sequence[Record[Genome]]) -> bool:
+    """False if it had children, and the training that they added made none of them fitter."""
+    children = [each.metrics["fitness"] for each in records if winner.id in each.parents]
+    return not children or any(fitness > winner.metrics["fitness"] for fitness in children)

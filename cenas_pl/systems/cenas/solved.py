@@ -1,237 +1,210 @@
-"""The default search space: alphas are solved, and fitness comes from held-out predictions."""
+"""The default search space: solved alphas give a candidate its weights, and training judges it."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from random import Random
+from typing import Any
 
-import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.optim.swa_utils import update_bn
 
+from datamodules.images.images import Images
 from datamodules.images.input import Input
 from evolution.engine import Outcome
 from evolution.genomes.expansion import Genome
 from evolution.genomes.expansion_operators import ShapeOperators
-from evolution.space import Candidate, Evaluation, Metrics, Record
+from evolution.genomes.recipe import LEVELS, RecipeGenes
+from evolution.space import Candidate, Evaluation, Record
 
+from ...models.base import as_floats
 from ...models.graph import GraphNetwork
-from ...training import accuracies
+from ...training import Job, accuracies, infer
 from ...training.augment import Augmented
-from ...training.devices import autocast
-from ...training.scoring import Inference, balanced, batch_size
+from ...training.devices import one_device
+from ...training.distill import Student
+from ...training.learner import side_by_side
+from ...training.scoring import batch_size, calibrated_losses
+from ..trained import TrainingSpace
+from .lessons import Lessons
+from .seeds import Seeds
+from .settings import GENES, CenasFinetune
 from .space import ExpansionSpace
-from .surgery.express import Reference, express
+from .surgery.express import Reference, express, in_colours
 from .surgery.head import solve_head
 from .surgery.norms import rebase_norms
+from .surgery.transplant import packed, transplant, unpacked
 
-SCORING_VIEWS = 96
-FINALIST_VIEWS = 256
-FEW = 128
-"""With fewer images than this, both halves take a turn at being held out."""
-VIEW_PIXELS = 1 << 22
-DEPTH_PENALTY = 0.5
-DAMAGE_PENALTY = 0.15
-SQUEEZE_PENALTY = 0.2
-GATE_PENALTY = 0.1
-DENSE_PENALTY = 0.1
-TRUSTED_IMAGES = 800
-"""With fewer, the penalty grows as the noise in a score does."""
-BEST_CUT = math.log(2.2)
-"""Networks end best at the input size where their whole source has so many times their MACs."""
-EARLY_WEIGHT = 2.0
-"""Under a MAC limit, a loss in the first layer counts e to this power times one in the last."""
+VIEWS, VIEW_PIXELS = 192, 1 << 21
+"""Alphas and norms are solved on this many views, or fewer if they are large."""
 HEAD_START = 0.2
 """Training starts from this share of the solved head. All of it would leave no error to learn
 from, and with none a narrow network spends its first steps on growing the head."""
+FOLDS = 32
 FRONT_SPAN = 16
 """A front's finalists reach down to this many times fewer MACs than the fittest has."""
 
+RATES = {"change_recipe": 12.0, "change_size": 3.0, "move_end": 3.0, "resize_stage": 2.0}
+RARE = {"change_source": 0.1, "grow_layer": 0.5, "resize_group": 0.5}
+MEMORY_SAVERS = "toggle_grey", "toggle_kernels", "change_activations"
 
-class SolvedSpace(ExpansionSpace):
-    operator_type = ShapeOperators
+
+@dataclass(frozen=True)
+class Trials:
+    """How candidates are trained and judged."""
+
+    lessons: Lessons
+    validation: Images
+    searched: tuple[str, ...]
+    """The genes of the recipe that the search may change."""
+    seconds: float | None = None
+    """The longest that one candidate may train."""
+
+
+class SolvedSpace(TrainingSpace[Genome], ExpansionSpace):
+    """Fitness is e to the minus class-balanced loss on held-out images, at its best temperature."""
+
+    pausable = True
     operators: ShapeOperators
+    recipe: CenasFinetune
+
+    def __init__(self, trials: Trials, *arguments: Any) -> None:
+        self.trials = trials
+        super().__init__(*arguments)
+        budget = self.constraint.budget
+        self.rates = RATES | RARE | dict.fromkeys(MEMORY_SAVERS, 0.5 + budget.for_microcontroller)
+        self.rates["shrink"] = 0.5 if budget.limits else 20.0
+        unlabelled = trials.lessons.unlabelled is not None
+        self.starts = Seeds(self.sources, self.constraint, self.genes, trials.searched, unlabelled)
+
+    def __getstate__(self) -> dict[str, Any]:
+        inputs, trials = self.inputs(), self.trials
+        lessons, validation = trials.lessons.portable(inputs), trials.validation.portable(inputs)
+        trials = replace(trials, lessons=lessons, validation=validation)
+        return super().__getstate__() | {"trials": trials}
 
     @property
-    def wants_front(self) -> bool:
-        return not self.constraint.budget.limits
+    def genes(self) -> RecipeGenes:
+        """The config's recipe."""
+        values = {name: getattr(self.recipe, name) for name in GENES}
+        genes = RecipeGenes(**values)
+        return genes if self.trials.lessons.views else replace(genes, taught=0.0)
 
-    @cached_property
-    def folds(self) -> list[tuple[Tensor, Tensor]]:
-        """The probe's images that a candidate is repaired on, and those that then score it."""
-        probe = self.probe
-        first, rest = torch.arange(len(probe)).tensor_split([min(len(probe) // 2, SCORING_VIEWS)])
-        return [(first, rest), (rest, first)] if len(probe) < FEW else [(first, rest)]
-
-    @cached_property
-    def trimmed(self) -> dict[tuple[str, int], Genome]:
-        """Each source at each size: whole where that fits, else cut where it should hurt least."""
-        return {
-            (whole.source, whole.size): self._trim(whole, self.constraint.limits(whole))
-            for whole in self.constraint.uncut()
-        }
-
-    def _trim(self, genome: Genome, limits: Mapping[str, float]) -> Genome:
-        return self.constraint.costs[genome.source].trim(genome, limits, self.losses[genome.source])
-
-    @cached_property
-    def losses(self) -> dict[str, list[Tensor]]:
-        """What each cut is expected to lose. Training mends late layers better than early ones."""
-        slope = 0.0 if list(self.constraint.budget.limits) == ["params"] else EARLY_WEIGHT
-        return {
-            name: [
-                loss * math.exp(-slope * place / (skeleton.ends[-1] + 1))
-                for loss, place in zip(self.sources[name].losses, skeleton.places, strict=True)
-            ]
-            for name, skeleton in self.skeletons.items()
-        }
+    def make_operators(self) -> ShapeOperators:
+        return ShapeOperators(self.skeletons, self.genes, self.trials.searched)
 
     def seeds(self) -> Sequence[Genome]:
-        seeds = list(self.trimmed.values())
-        if self.wants_front:
-            cuts = [*((whole, 2) for whole in seeds), *((seeds[0], n) for n in (4, 8, FRONT_SPAN))]
-            seeds += [
-                self._trim(g, {"macs": self.constraint.measure(g)["macs"] / n}) for g, n in cuts
-            ]
-        return seeds
+        return self.starts.all()
 
     def sample(self, rng: Random) -> Genome:
         return self.operators.sample(rng)
 
-    def views(self, input: Input, indices: Tensor, count: int) -> Tensor:
-        """Randomly moved copies of some of the images, the same at every call."""
-        count = min(count, max(16, VIEW_PIXELS // input.side**2))
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
-            torch.manual_seed(0)
-            moved = Augmented.at(input, self.images, self.recipe)
-            return moved.take(indices[torch.arange(count) % len(indices)])[0]
-
-    @cached_property
-    def references(self) -> Callable[[str, int], list[Reference]]:
-        """For a source and a size, one for each fold."""
-
-        def references(name: str, size: int) -> list[Reference]:
-            network, input = self.on_device[name].network, self.sources[name].anatomy.input(size)
-            return [Reference(network, self.views(input, i, SCORING_VIEWS)) for i, _ in self.folds]
-
-        return lru_cache(maxsize=8 // len(self.folds))(references)
-
-    def express(self, genome: Genome, reference: Reference) -> GraphNetwork:
-        repair = self.settings.repair
-        return express(self.on_device[genome.source], genome, reference if repair else None)
-
-    def held_out(self, genome: Genome) -> tuple[Tensor, Tensor]:
-        """Logits for images that neither the repair nor the head was solved on, and labels."""
-        images = self.images.resized(self.input(genome))
-        step, features = batch_size(images, self.device), []
-        references = self.references(genome.source, genome.size)
-        for (_, held), reference in zip(self.folds, references, strict=True):
-            network = self.express(genome, reference)
-            with autocast(self.device, network, wanted=self.device.type == "cpu"):
-                features += [network.embed(images.take(i)[0]).float() for i in held.split(step)]
-        labels = images.labels[torch.cat([held for _, held in self.folds])]
-        head = network.head
-        ridge = solve_head(torch.cat(features), labels.to(self.device), len(head.bias), head.weight)
-        return ridge.held_out.cpu(), labels
-
-    def evaluate(self, candidates: Sequence[Candidate[Genome]]) -> list[Evaluation]:
-        def evaluation(place: int) -> Evaluation:
-            genome = candidates[place].genome
-            try:
-                metrics = self.score(genome)
-            except torch.OutOfMemoryError:
-                metrics = {"fitness": torch.nan}
-            return Evaluation(self.constraint.with_costs(genome, metrics))
-
-        scorer = Inference(nn.Identity(), evaluation, lambda _: range(len(candidates)))
-        return scorer.run(self.trainer)
-
-    def score(self, genome: Genome) -> Metrics:
-        """Per-class accuracy, smoothed by the loss where images are few, less the penalty."""
-        logits, labels = self.held_out(genome)
-        accuracy = accuracies(logits, labels)[1]
-        loss = (F.cross_entropy(logits, labels, reduction="none") * balanced(labels)).mean()
-        smoothing = 1 / (1 + len(labels) / 1000)
-        fitness = (1 - smoothing) * accuracy + smoothing * float(torch.exp(-loss))
-        depth = self.sources[genome.source].anatomy.depth(genome)
-        fitness -= self.penalty(genome) * max(1.0, TRUSTED_IMAGES / len(labels)) ** 0.5
-        return {"fitness": fitness, "accuracy": accuracy, "depth": depth}
-
-    def penalty(self, genome: Genome) -> float:
-        """Fitness penalty for shapes whose untrained score overstates their trained accuracy."""
-        anatomy = self.sources[genome.source].anatomy
-        return (
-            DEPTH_PENALTY * (1 - anatomy.depth(genome))
-            + GATE_PENALTY * anatomy.gates_removed(genome)
-            + DENSE_PENALTY * anatomy.ends_dense(genome)
-            + DAMAGE_PENALTY * self.excess_damage(genome)
-            + SQUEEZE_PENALTY * self.squeeze(genome) ** 2
-        )
-
     def features(self, genome: Genome) -> Sequence[float]:
-        """With the penalty, so that a surrogate spends no evaluations on learning it."""
-        return [*super().features(genome), 10 * self.penalty(genome)]
+        genes = asdict(genome.recipe or self.genes)
+        levels = [sum(level <= genes[n] for level in LEVELS[n]) / len(LEVELS[n]) for n in GENES]
+        lean = genome.grey, genome.small_kernels, bool(genome.relu_until)
+        return [*super().features(genome), *map(float, lean), *levels]
 
-    def squeeze(self, genome: Genome) -> float:
-        """How far the budget's cut, of its source at its size, is from the best on offer."""
-        best = min(max(BEST_CUT, min(self.cuts.values())), max(self.cuts.values()))
-        return self.cuts[genome.source, genome.size] - best
+    def recipe_of(self, genome: Genome) -> CenasFinetune:
+        return replace(self.recipe, **asdict(genome.recipe or self.genes))
 
-    @cached_property
-    def cuts(self) -> dict[tuple[str, int], float]:
-        """Log ratios of MACs."""
+    def trained_together(self) -> int:
+        return side_by_side(one_device(self.trainer))
 
-        def log_macs(genome: Genome) -> float:
-            return math.log(self.constraint.costs[genome.source].of(genome)["macs"])
+    def candidate_job(self, candidate: Candidate[Genome]) -> Job:
+        """Each span is a whole cycle of the learning rate, so that it ends ready to be judged."""
+        genome, (start, stop), trials = candidate.genome, candidate.span, self.trials
+        network = self.network(genome, next(iter(candidate.inherited), None)).cpu()
+        recipe = self.recipe_of(genome)
+        full = Job(network, trials.lessons.labelled, recipe).steps
+        steps = math.ceil((stop - start) * min(full, self.settings.steps))
+        recipe = replace(recipe, epochs=1e-9 if steps else 0, min_steps=steps)
+        job = trials.lessons.job(
+            network, recipe, candidate.seed + round(1000 * start), self.trainer
+        )
+        seconds = None if trials.seconds is None else (stop - start) * trials.seconds
+        return replace(job, seconds=seconds, least_steps=min(max(1, steps), 10))
 
-        return {
-            (name, size): log_macs(self.skeletons[name].whole(size)) - log_macs(seed)
-            for (name, size), seed in self.trimmed.items()
-        }
-
-    def excess_damage(self, genome: Genome) -> float:
-        """How much more its cuts are expected to lose than its seed's do, as a log ratio."""
-        if self.wants_front:
-            return 0.0
-        losses = self.losses[genome.source]
-        floor = 0.01 * sum(float(loss[0]) for loss in losses) + 1e-30
-
-        def damage(genome: Genome) -> float:
-            cuts = zip(losses, (group.width for group in genome.groups), strict=True)
-            return floor + sum(float(loss[width]) for loss, width in cuts if 0 < width < len(loss))
-
-        return max(0.0, math.log(damage(genome) / damage(self.trimmed[genome.source, genome.size])))
+    def scored(self, genome: Genome, network: nn.Module) -> Evaluation:
+        network = network.network if isinstance(network, Student) else network
+        assert isinstance(network, GraphNetwork)
+        logits, labels = infer(network, self.trials.validation.resized(network.input), self.trainer)
+        losses = calibrated_losses(logits, labels)[0]
+        loss = float(losses.mean())
+        figures = {"fitness": math.exp(-loss), "accuracy": accuracies(logits, labels)[1]}
+        metrics = self.constraint.with_costs(genome, figures)
+        if math.isnan(loss):
+            return Evaluation(metrics | {"fitness": math.nan})
+        parts = losses.tensor_split(min(FOLDS, len(losses)))
+        folds = [round(metrics["fitness"] * (1 + loss - float(p.mean())), 5) for p in parts]
+        return Evaluation(metrics, packed(network, genome.source), tuple(folds))
 
     def finalists(self, outcome: Outcome, count: int) -> Sequence[Record[Genome]]:
-        """Fit candidates of different shapes, since only training shows what a shape is worth."""
-        if self.wants_front:
+        """The search's winner. Then the next best or, with no budget, others along the front."""
+        others: Sequence[Record[Genome]] = outcome.best
+        if not self.constraint.budget.limits:
             most = outcome.front[0].metrics["macs"]
-            limits = np.geomspace(most, most / FRONT_SPAN, count) + 0.5
+            limits = [most * FRONT_SPAN ** (-n / max(1, count - 1)) + 0.5 for n in range(count)]
             firsts = ([r for r in outcome.front if r.metrics["macs"] <= m][:1] for m in limits)
-            return list({record.id: record for first in firsts for record in first}.values())
-        seeds = [record for record in outcome.best if record.operator == "seed"]
-        shapes: dict[tuple, Record[Genome]] = {}
-        for record in outcome.best:
-            genome = record.genome
-            shape = genome.source, genome.size, record.metrics["depth"], bool(genome.added)
-            shapes.setdefault(shape, record)
-        order = [outcome.best[0], *seeds[:1], *shapes.values(), *outcome.best]
-        return list({record.id: record for record in order}.values())[:count]
-
-    def network(self, genome: Genome, weights: bytes | None = None) -> GraphNetwork:
-        views = self.views(self.input(genome), torch.arange(len(self.probe)), FINALIST_VIEWS)
-        reference = Reference(self.on_device[genome.source].network, views)
-        return self.readied(self.express(genome, reference))
+            others = [record for first in firsts for record in first]
+        sound = [r for r in outcome.population if r.metrics["fitness"] >= 0]
+        records: dict[Genome, Record[Genome]] = {}
+        for record in (*(sound or outcome.best)[:1], *others):
+            records.setdefault(record.genome, record)
+        return list(records.values())[:count]
 
     @torch.no_grad()
-    def readied(self, network: GraphNetwork) -> GraphNetwork:
-        """Give a network on our device a solved head, and norms that suit the target."""
+    def network(self, genome: Genome, weights: bytes | None = None) -> GraphNetwork:
+        """Ready for training. `weights` are its own so far, or its trained parent's."""
+        source = self.on_device[genome.source]
+        graph = self.constraint.costs[genome.source].graph(genome)
+        parent = unpacked(weights, genome.source) if weights else None
+        if parent and parent.architecture == graph:
+            return parent
+        views = self._views(genome, source.anatomy.input(genome.size))
+        if source.trained:
+            reference = Reference(source.network, views) if self.settings.repair else None
+            network = express(source, genome, reference)
+        else:
+            network = GraphNetwork(graph).to(self.device).eval()
+            update_bn([in_colours(as_floats(views), network)], network)
+        if parent:
+            transplant(parent.to(self.device), network, views)
+        elif source.trained:
+            self._solve_head(network)
+        if parent or source.trained:
+            rebase_norms(network, in_colours(as_floats(views), network))
+        return network
+
+    def _views(self, genome: Genome, input: Input) -> Tensor:
+        """Augmented training images, the same at every call."""
+        count = min(VIEWS, max(16, VIEW_PIXELS // (input.height * input.width)))
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(0)
+            moved = Augmented.at(input, self.images, self.recipe_of(genome))
+            return moved.take(torch.arange(count) % len(moved))[0]
+
+    def _solve_head(self, network: GraphNetwork) -> None:
         images, head = self.images.resized(network.input), network.head
         batches = images.batches(batch_size(images, self.device))
         features = torch.cat([network.embed(x) for x, _ in batches])
         ridge = solve_head(features, images.labels.to(self.device), len(head.bias), head.weight)
         share = HEAD_START if self.recipe.epochs else 1.0
         head.load_state_dict({"weight": share * ridge.weight, "bias": share * ridge.bias})
-        rebase_norms(network, self.views(network.input, torch.arange(len(images)), FINALIST_VIEWS))
-        return network
+
+
+class RetrainingSpace(SolvedSpace):
+    """Its one source stays as it is, and only the recipe is searched."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.mutations, self.crossovers = {"change_recipe": self.operators.change_recipe}, {}
+
+    def seeds(self) -> Sequence[Genome]:
+        [whole] = self.constraint.uncut()
+        return [replace(whole, recipe=recipe) for recipe in self.starts.recipes()]
+
+    def repair(self, genome: Genome) -> Genome:
+        [whole] = self.constraint.uncut()
+        return replace(whole, recipe=genome.recipe)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from evolution.space import Record, Space
 
 from ...config import Recipe
 from ...models.graph import GraphNetwork
+from ...training.augment import oversampled
 from ...training.devices import TrainerOptions, device_of
 from .settings import ExpansionSettings
 from .surgery.budget import BudgetConstraint
@@ -30,7 +31,6 @@ DEPTH_BINS = 12
 
 class ExpansionSpace(Space[Genome]):
     genome_type = Genome
-    operator_type: ClassVar[type[ShapeOperators | PaperOperators]]
 
     def __init__(
         self,
@@ -45,8 +45,11 @@ class ExpansionSpace(Space[Genome]):
         self.settings, self.recipe, self.trainer = settings, recipe, trainer
         self.sources, self.constraint, self.probe = sources, constraint, probe
         self.skeletons = {name: source.anatomy.skeleton for name, source in sources.items()}
-        self.operators = self.operator_type(self.skeletons)
+        self.operators = self.make_operators()
         self.mutations, self.crossovers = self.operators.mutations(), self.operators.crossovers()
+
+    @abstractmethod
+    def make_operators(self) -> ShapeOperators | PaperOperators: ...
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is cached on this machine's device."""
@@ -54,12 +57,17 @@ class ExpansionSpace(Space[Genome]):
             n for n in vars(self) if isinstance(getattr(type(self), n, None), cached_property)
         }
         state = {name: value for name, value in vars(self).items() if name not in cached}
+        return state | {"probe": self.probe.portable(self.inputs())}
+
+    def inputs(self) -> list[Input]:
+        """All at which a candidate may read images."""
         anatomies = [source.anatomy for source in self.sources.values()]
         inputs = [each.input(size) for each in anatomies for size in each.skeleton.sizes]
-        return state | {"probe": self.probe.portable([self.probe.input, *inputs])}
+        recipes = Recipe(colour=0.1), Recipe(zoom=1)
+        return [self.probe.input, *inputs, *(oversampled(x, r) for x in inputs for r in recipes)]
 
     def input(self, genome: Genome) -> Input:
-        return self.sources[genome.source].anatomy.input(genome.size)
+        return self.sources[genome.source].anatomy.input_of(genome)
 
     @cached_property
     def device(self) -> torch.device:

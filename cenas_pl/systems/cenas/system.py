@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 from datamodules.disk import expanded
+from datamodules.images.catalogue import listed
 from datamodules.images.images import Images
 from evolution.engine import check
 from evolution.genomes.expansion import Genome
@@ -15,39 +15,34 @@ from ...errors import UserError
 from ...files import digest
 from ...models.base import Network
 from ...running.run import Run
-from ...training import Job
-from ...training.augment import Augmented
 from ..base import System
+from ..budget import within
 from ..images import ImageTask, open_images
-from .misleading import misleading
+from .baseline import fine_tuned_teacher, plain_baseline
+from .lessons import Lessons
 from .paper.evolved import EvolvedSpace
 from .paper.nas import NasSpace
-from .prepared import TAUGHT_IMAGES, PreparedCenas
-from .settings import CenasConfig, CenasFinetune
-from .solved import SolvedSpace
+from .prepared import SEARCH_TIME_SHARE, PreparedCenas
+from .settings import SCRATCH, CenasConfig
+from .solved import RetrainingSpace, SolvedSpace, Trials
 from .sources.builtin import BUILT_IN
 from .sources.pool import SourcePool, checkpointed
 from .space import ExpansionSpace
 from .surgery.budget import BudgetConstraint
 from .surgery.express import Source
-from .teacher import FrozenTeacher
+from .teacher import FrozenTeacher, Teacher
+from .teaching import TIME_SHARE, Teaching
 
-SPACES: dict[str, type[SolvedSpace | EvolvedSpace | NasSpace]] = {
-    "solved": SolvedSpace,
-    "evolved": EvolvedSpace,
-    "inherited": NasSpace,
-    "scratch": NasSpace,
-}
-CHANGES = {"flip": "Mirroring", "turn": "Turning", "zoom": "Zooming", "colour": "Recolouring"}
-PLAIN_STEPS = 300
-"""A baseline that teaches nothing is a usual fine-tune: shifts, flips and so many `min_steps`."""
-BASELINE_TIME_SHARE = 0.3
+TAUGHT_IMAGES = 16_000
+"""With more labelled images, and more than `distill.views`, no frozen teacher is used."""
+TRIALS_IN_TIME = 4.5
+"""Under `minutes`, the search has time for at least this many whole trials."""
 
 
 class Cenas(ImageTask, System[Genome]):
     config_type = CenasConfig
     space_type = ExpansionSpace
-    baseline_description = "an uncut source, plainly fine-tuned"
+    baseline_description = "a source, plainly fine-tuned"
     config: CenasConfig
 
     def __init__(self, config: CenasConfig) -> None:
@@ -57,52 +52,88 @@ class Cenas(ImageTask, System[Genome]):
             if source.data is None:
                 raise UserError("a built-in source.model needs source.data to be trained on")
             source_data = open_images(config, source.data, size=frame, classes=source.classes)
-        self.pool = SourcePool(source, source_data, frame, config.expansion.sizes, config.seed)
+        sizes, micro = config.expansion.sizes, config.budget.for_microcontroller
+        self.pool = SourcePool(
+            source, source_data, frame, sizes, config.seed, micro, as_it_is=bool(config.retrain)
+        )
         self._test_on_unseen_images()
         self.constraint = BudgetConstraint(self.pool.anatomies, len(self.classes), config.budget)
+        if config.retrain:
+            self._require_retrainable(config.retrain)
         # A space with no sources yet already knows its operators.
-        check(self._space(config.finetune, {}), config.search)
+        check(self._space({}), config.search)
         self.fingerprint = digest(self.fingerprint, self.pool.fingerprint)
         # Loaded now, so that a wrong name is refused before anything is trained.
         names = config.distill.timm_teachers
         few = len(self.data.train) <= max(TAUGHT_IMAGES, config.distill.views)
-        self.frozen_teacher = FrozenTeacher(names) if names and few else None
+        self.frozen_teacher = None
+        if names and (few or len(self.data.unlabelled)):
+            cache_dir = expanded(config.cache_dir)
+            self.frozen_teacher = FrozenTeacher(names, len(self.classes), config.trainer, cache_dir)
 
     def _test_on_unseen_images(self) -> None:
         """A source that is an earlier run may have trained on some of the test images."""
         for name in self.pool.models:
-            if name not in BUILT_IN and (origin := Origin.read(expanded(name))):
+            if name not in (*BUILT_IN, SCRATCH) and (origin := Origin.read(expanded(name))):
                 seen = origin.trained_on(self.data.test)
                 if seen.all():
                     raise UserError(f"{name} was trained on all the test images; give target.test")
                 self.data.leave_out(seen, f"{name} was trained on")
 
+    def _require_retrainable(self, run: str) -> None:
+        if (theirs := list(self.pool.models[run].classes)) != list(self.classes):
+            raise UserError(
+                f"retrain keeps the classes of {run} in their order, {listed(theirs)}, "
+                f"but the data has {listed(self.classes)}; use source.model for other classes"
+            )
+        [whole] = self.constraint.uncut()
+        if not within(self.config.budget.limits, self.constraint.measure(whole)):
+            raise UserError(f"retrain keeps the network of {run}, which is over the budget")
+
     @cached_property
     def probe(self) -> Images:
-        """The training images that score candidates."""
-        limit = self.config.expansion.images
-        if limit is None and self.config.expansion.alphas != "solved":
-            return self.data.train
-        return self.data.train.sample(limit and max(limit, 4 * len(self.classes)), self.config.seed)
+        """The images on which alphas are solved, or which score the paper's candidates."""
+        limit, solved = self.config.expansion.images, self.config.expansion.alphas == "solved"
+        images = self.fitting if solved else self.data.train
+        if limit is None and not solved:
+            return images
+        return images.sample(limit and max(limit, 4 * len(self.classes)), self.config.seed)
 
     def prepare(self, run: Run) -> PreparedCenas:
-        config, sources = self.config, self._sources(run)
-        omitted = self._misleading_changes(next(iter(sources.values())))
-        off: dict[str, Any] = {name: type(getattr(config.finetune, name))() for name in omitted}
-        config = replace(config, finetune=replace(config.finetune, **off))
-        findings = [
-            f"{CHANGES[name]} changes the class of some images, so training omits it."
-            for name in omitted
-        ]
+        config, sources, findings = self.config, self._sources(run), []
         if config.distill.timm_teachers and not self.frozen_teacher:
             config = replace(config, distill=replace(config.distill, teacher=None))
             findings.append("No teacher is used, since there are more images than distill.views.")
-        for finding in findings:
-            say(finding)
-        space = self._space(config.finetune, sources)
-        baseline = self._baseline(space, config.finetune, run)
-        teacher = baseline if config.distill.teacher == "baseline" else self.frozen_teacher
-        return PreparedCenas(config, space, self, self.pool, run, baseline, teacher, findings)
+            say(findings[-1])
+
+        untaught = self._space(sources)
+        baseline: Network | None
+        teacher: Teacher | None = self._taught_frozen_teacher(run)
+        if config.distill.teacher == "baseline":
+            teacher = fine_tuned = fine_tuned_teacher(untaught, self, self.pool, run)
+            baseline = fine_tuned.network
+        else:
+            baseline = plain_baseline(untaught, self, run) if config.finetune.baseline else None
+
+        lessons, teaching = Lessons(self.fitting, len(self.classes)), None
+        if teacher:
+            replayed = self.pool.data.train if config.distill.replay and self.pool.data else None
+            teaching = Teaching(teacher, self, config, replayed)
+            lessons = teaching.for_search(run)
+        space = self._space(sources, lessons, run.seconds(SEARCH_TIME_SHARE / TRIALS_IN_TIME))
+        return PreparedCenas(
+            config, space, self, self.pool, run, baseline, lessons, teaching, findings
+        )
+
+    def _taught_frozen_teacher(self, run: Run) -> FrozenTeacher | None:
+        if (teacher := self.frozen_teacher) is None:
+            return None
+        if "distill.teacher" in self.config.explicit:
+            teacher.learn_more(self.fitting)
+        else:
+            teacher.choose(self.fitting, run.seconds(TIME_SHARE))
+        say(f"teacher: {', '.join(teacher.licences)}")
+        return teacher
 
     def _sources(self, run: Run) -> dict[str, Source]:
         """Trained, timed and adapted to the target."""
@@ -117,28 +148,19 @@ class Cenas(ImageTask, System[Genome]):
             for number, name in enumerate(self.pool.models)
         }
 
-    def _space(self, recipe: CenasFinetune, sources: dict[str, Source]) -> ExpansionSpace:
-        settings, trainer = self.config.expansion, self.config.trainer
-        space_type = SPACES[settings.alphas]
-        return space_type(settings, recipe, trainer, sources, self.constraint, self.probe)
-
-    def _misleading_changes(self, source: Source) -> list[str]:
-        config, sizes = self.config, source.anatomy.skeleton.sizes
-        images = self.probe.resized(source.anatomy.input(sizes[len(sizes) // 2]))
-        classes = len(self.classes)
-        return misleading(config.finetune, source.network, images, classes, config.trainer)
-
-    def _baseline(self, space: ExpansionSpace, recipe: CenasFinetune, run: Run) -> Network | None:
-        """The largest uncut source within the budget, or else the smallest, or else the teacher."""
-        teaches = self.config.distill.teacher == "baseline"
-        if not (recipe.baseline or teaches):
-            return None
-        uncut = self.constraint.uncut()
-        fitting = [genome for genome in uncut if teaches or self.constraint.fits(genome)]
-        network = space.network((fitting or uncut[:1])[-1]).cpu()
-        if not teaches:
-            steps = min(recipe.min_steps, PLAIN_STEPS)
-            recipe = replace(recipe, min_steps=steps, turn=0, zoom=0, colour=0)
-        images = Augmented.at(network.input, self.data.train, recipe)
-        run.fit({"baseline": Job(network, images, recipe, self.config.seed)}, BASELINE_TIME_SHARE)
-        return network
+    def _space(
+        self,
+        sources: dict[str, Source],
+        lessons: Lessons | None = None,
+        seconds: float | None = None,
+    ) -> ExpansionSpace:
+        config, settings = self.config, self.config.expansion
+        shared = settings, config.finetune, config.trainer, sources, self.constraint, self.probe
+        if settings.alphas != "solved":
+            return (EvolvedSpace if settings.alphas == "evolved" else NasSpace)(*shared)
+        lessons = lessons or Lessons(self.fitting, len(self.classes))
+        searched = tuple(gene for gene in config.genes if gene != "taught" or lessons.views)
+        limit = settings.images and max(settings.images, 4 * len(self.classes))
+        return (RetrainingSpace if config.retrain else SolvedSpace)(
+            Trials(lessons, self.validation.sample(limit), searched, seconds), *shared
+        )

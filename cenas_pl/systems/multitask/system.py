@@ -29,6 +29,7 @@ from ...models.saved import preprocessing_for
 from ...running.run import Run
 from ...training import Job, accuracies, cross_entropy, infer
 from ...training.augment import Augmented
+from ...training.balance import Rebalancing
 from ..base import SimpleSystem
 from ..budget import widest
 from ..images import ImageTask
@@ -90,7 +91,11 @@ class RouteSpace(TrainedSpace[Routes]):
         self, network: Network, recipe: Recipe, seed: int, sets: Sequence[Images] | None = None
     ) -> Job:
         augmented = [
-            Augmented(images, replace(recipe, flip=recipe.flip and not fixed))
+            Augmented(
+                images,
+                replace(recipe, flip=False, flip_vertical=False) if fixed else recipe,
+                rebalancing=Rebalancing.of(images.labels) if recipe.balance else None,
+            )
             for images, fixed in zip(sets or self.fitting, self.upright, strict=True)
         ]
         loss = partial(mean_loss, self.plain.classes)
@@ -118,7 +123,7 @@ class Multitask(SimpleSystem[Routes]):
 
     def __init__(self, config: MultitaskConfig) -> None:
         super().__init__(config)
-        config.budget.refuse_latency(config.system)
+        config.budget.require_counted(config.system)
         sets = config.target.data
         if isinstance(sets, str) or not 2 <= len(sets) <= MOST_TASKS:
             raise UserError(f"target.data must list 2 to {MOST_TASKS} sets, as in [digits, photos]")

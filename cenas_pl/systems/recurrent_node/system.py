@@ -41,7 +41,7 @@ class RecurrentNodes(SimpleSystem[Tree]):
     def __init__(self, config: RecurrentNodeConfig) -> None:
         super().__init__(config)
         self.settings = settings = config.recurrent_node
-        config.budget.refuse_latency(config.system)
+        config.budget.require_counted(config.system)
         if not isinstance(config.target.data, str):
             raise UserError("target.data must be one file for the system recurrent_node")
         self.data = SequenceDataModule(

@@ -140,7 +140,7 @@ def test_any_descendant_runs_and_costs_what_was_foretold(name, kind):
         images = F.interpolate(IMAGES[:4], genome.size)
         reference = Reference(source.network, images) if number % 2 else None
         network = express(source, genome, reference)
-        outputs = network(images)
+        outputs = network(images[:, : network.input.colours])
         assert outputs.shape == (4, CLASSES) and outputs.isfinite().all()
         assert network.cost() == costs.of(genome)
         assert costs.tidy(genome) == genome

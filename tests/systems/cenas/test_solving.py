@@ -11,8 +11,10 @@ from sklearn.linear_model import Ridge
 from torch import nn
 
 from cenas_pl.config import Budget
+from cenas_pl.deploy.micro.footprint import footprint
 from cenas_pl.errors import UserError
 from cenas_pl.models.graph import GraphNetwork
+from cenas_pl.models.kernels import WideDepthwise
 from cenas_pl.systems.cenas.sources.builtin import convnet
 from cenas_pl.systems.cenas.sources.tracing import trace
 from cenas_pl.systems.cenas.surgery import head
@@ -21,6 +23,7 @@ from cenas_pl.systems.cenas.surgery.budget import BudgetConstraint
 from cenas_pl.systems.cenas.surgery.express import Reference, Source, express
 from cenas_pl.systems.cenas.surgery.norms import rebase_norms
 from cenas_pl.systems.cenas.surgery.ordering import sort_filters
+from cenas_pl.systems.cenas.surgery.transplant import packed, transplant, unpacked
 from datamodules.images.input import Input
 from evolution.genomes.expansion import Filters
 from evolution.genomes.expansion_operators import ShapeOperators
@@ -129,3 +132,69 @@ def test_an_impossible_budget_is_refused_with_the_least_that_would_do():
     BudgetConstraint({"net": ANATOMY}, 5, Budget(params=least))
     with pytest.raises(UserError, match=f"budget.params is too low.* {least}"):
         BudgetConstraint({"net": ANATOMY}, 5, Budget(params=least - 1))
+
+
+MOBILE = source_of("mobile")
+
+
+@pytest.mark.parametrize("limits", [{"ram": 9000}, {"flash": 9000}, {"ram": 12000, "macs": 1e5}])
+@pytest.mark.parametrize("anatomy", [ANATOMY, MOBILE.anatomy], ids=["convnet", "mobile"])
+def test_every_genome_is_brought_within_ram_and_flash(anatomy, limits):
+    name, rng = anatomy.skeleton.name, Random(0)
+    constraint = BudgetConstraint({name: anatomy}, 5, Budget(**limits))
+    operators = ShapeOperators({name: anatomy.skeleton})
+    genome = operators.sample(rng)
+    for _ in range(15):
+        genome = constraint.fit(rng.choice(list(operators.mutations().values()))(genome, rng))
+        graph = anatomy.plan(genome, 5)[0]
+        cost = GraphNetwork(graph).cost() | vars(footprint(graph))
+        assert all(cost[name] <= limit for name, limit in limits.items())
+
+
+def test_an_impossible_ram_budget_is_refused_with_a_figure_that_would_do():
+    with pytest.raises(UserError, match=r"budget\.ram is too low") as refusal:
+        BudgetConstraint({"net": ANATOMY}, 5, Budget(ram=100))
+    least = int(str(refusal.value).split()[-1].replace(",", ""))
+    assert BudgetConstraint({"net": ANATOMY}, 5, Budget(ram=least)).fallback.grey
+
+
+@torch.no_grad()
+def test_a_grey_genome_answers_as_its_source_does_on_grey_images():
+    source, grey = source_of("convnet"), IMAGES[:, :1]
+    whole = source.anatomy.skeleton.whole(source.network.input.side)
+    expected = express(source, whole)(grey.expand(-1, 3, -1, -1))
+    torch.testing.assert_close(
+        express(source, replace(whole, grey=True))(grey), expected, atol=1e-4, rtol=1e-4
+    )
+
+
+@torch.no_grad()
+def test_a_child_inherits_what_its_parent_learned():
+    whole = MOBILE.anatomy.skeleton.whole(MOBILE.network.input.side)
+    groups = tuple(Filters(max(1, group.width - 2)) for group in whole.groups)
+    torch.manual_seed(0)
+    parent, images = (
+        express(MOBILE, replace(whole, groups=groups)),
+        torch.rand(200, *IMAGES.shape[1:]),
+    )
+    for parameter in parent.parameters():
+        parameter.add_(0.3 * parameter.std().nan_to_num() * torch.randn_like(parameter))
+    parent = unpacked(packed(parent, "mobile"), "mobile")
+    child = express(MOBILE, whole)
+
+    def error():
+        return (child(images) - parent(images)).std(0).mean() / parent(images).std(0).mean()
+
+    before = error()
+    transplant(parent, child, images)
+    assert error() < 0.25 * before
+    assert unpacked(packed(parent, "mobile"), "another") is None
+
+
+@pytest.mark.parametrize(("shape", "stride"), [((6, 6), 1), ((7, 12), 2), ((2, 3), 1), ((8, 8), 2)])
+def test_the_fast_depthwise_gradients_are_pytorchs(shape, stride):
+    x, weight = torch.randn(3, 4, *shape).requires_grad_(), torch.randn(4, 1, 5, 5).requires_grad_()
+    plain = nn.functional.conv2d(x, weight, None, stride, 2, 1, 4)
+    fast, direction = WideDepthwise.apply(x, weight, stride, [2, 2]), torch.randn_like(plain)
+    ours, theirs = (torch.autograd.grad(y, (x, weight), direction) for y in (fast, plain))
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)

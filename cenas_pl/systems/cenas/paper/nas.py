@@ -8,16 +8,15 @@ from typing import Any
 from torch import nn
 
 from evolution.genomes.expansion import Genome
-from evolution.space import Candidate, Metrics
+from evolution.space import Candidate, Evaluation
 
-from ....models.base import Network
 from ....models.graph import GraphNetwork
 from ....models.inheritance import inherit
 from ....training import Job, accuracies, infer
 from ....training.augment import Augmented
 from ....training.devices import one_device
 from ....training.learner import side_by_side
-from ...trained import TrainingSpace
+from ...trained import TrainingSpace, passing_on
 from ..sources.builtin import keras_initialised
 from .space import PaperSpace
 
@@ -49,16 +48,14 @@ class NasSpace(TrainingSpace[Genome], PaperSpace):
         genome, epochs = candidate.genome, self.settings.candidate_epochs
         recipe = replace(self.recipe, epochs=epochs, min_steps=0)
         network = self._child_of(genome, candidate.inherited if self.transfers else ())
-        images = Augmented(self.images.resized(self.input(genome)), recipe)
+        images = Augmented.at(self.input(genome), self.images, recipe)
         return Job(network, images, recipe, candidate.seed)
 
-    def metrics(self, genome: Genome, network: Network) -> Metrics:
-        logits, labels = infer(network, self.images.resized(self.input(genome)), self.trainer)
-        return self.constraint.with_costs(genome, {"fitness": accuracies(logits, labels)[1]})
-
-    def heritable(self, genome: Genome, network: Network) -> nn.Module:
+    def scored(self, genome: Genome, network: nn.Module) -> Evaluation:
         assert isinstance(network, GraphNetwork)
-        return _by_structure(network, genome)
+        logits, labels = infer(network, self.images.resized(self.input(genome)), self.trainer)
+        metrics = self.constraint.with_costs(genome, {"fitness": accuracies(logits, labels)[1]})
+        return passing_on(_by_structure(network, genome), metrics)
 
 
 def _by_structure(network: GraphNetwork, genome: Genome) -> nn.Module:

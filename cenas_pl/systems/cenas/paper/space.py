@@ -19,8 +19,10 @@ LEAST_ALPHA = 1e-6
 class PaperSpace(ExpansionSpace):
     """Fitness is mean per-class accuracy on the training images."""
 
-    operator_type = PaperOperators
     operators: PaperOperators
+
+    def make_operators(self) -> PaperOperators:
+        return PaperOperators(self.skeletons)
 
     def seeds(self) -> Sequence[Genome]:
         """Each source as it is, under the head that the class mapping gives."""

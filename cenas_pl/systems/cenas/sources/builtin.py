@@ -55,6 +55,16 @@ def convnet(widths: Sequence[int], classes: int, input: Input) -> Graph:
     return Graph(tuple(chain), classes, input)
 
 
+def scratch(classes: int, input: Input) -> Graph:
+    """Six 3x3 convolutions with batch norm, of which every second one has a stride of two."""
+    chain = _Chain()
+    for depth, width in enumerate((24, 48, 48, 96, 96, 128)):
+        shape: Any = {"kernel": 3, "stride": 1 + depth % 2, "padding": "same"}
+        chain.then("conv", width, norm=EPSILON, activation="relu", **shape)
+    chain.then("mean")
+    return Graph(tuple(chain), classes, input)
+
+
 BUILT_IN: dict[str, Callable[[int, Input], Graph]] = {
     "cifarnet": cifarnet,
     "convnet": partial(convnet, (48, 96, 160)),

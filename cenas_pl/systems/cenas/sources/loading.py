@@ -11,11 +11,11 @@ from torch import nn
 from datamodules.images.input import Input
 
 from ....errors import UserError
-from ....models.graph import INPUT, Graph, GraphNetwork
+from ....models.graph import INPUT, Graph, GraphNetwork, Layer
 from ....models.saved import load, save_model
 from ....training.checkpoints import to_bytes
-from ..settings import TIMM
-from .builtin import BUILT_IN, keras_initialised
+from ..settings import SCRATCH, TIMM
+from .builtin import BUILT_IN, keras_initialised, scratch
 from .tracing import Colour, trace
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -40,7 +40,7 @@ def open_trained(name: str) -> SourceModel:
         network = trace(module, name, facts["input_size"][-1], facts["mean"], facts["std"])
         return SourceModel(name, network, _timm_classes(network), {name: facts.get("license")})
     if not Path(name).expanduser().is_dir():
-        choices = ", ".join(BUILT_IN)
+        choices = ", ".join([*BUILT_IN, SCRATCH])
         raise UserError(f"unknown source.model {name!r}; use {choices}, timm/NAME or a run folder")
     model = load(Path(name).expanduser())
     if not isinstance(model.network, GraphNetwork):
@@ -61,6 +61,20 @@ def _renamed(network: GraphNetwork) -> GraphNetwork:
     for ours, theirs in zip(copy.units.values(), network.units.values(), strict=True):
         ours.load_state_dict(theirs.state_dict())
     return copy
+
+
+def padded_as_tflite(model: SourceModel) -> SourceModel:
+    """With TFLite's padding on strided layers, which spares a microcontroller a copy of the map."""
+
+    def padded(layer: Layer) -> Layer:
+        even = layer.window == (2 * int(layer.padding != "same" and layer.padding) + 1,) * 2
+        changes = even and layer.stride > 1 and layer.dilation == 1 and layer.op != "avg"
+        return replace(layer, padding="same") if changes else layer
+
+    graph = model.network.architecture
+    network = GraphNetwork(replace(graph, layers=tuple(map(padded, graph.layers)))).eval()
+    network.load_state_dict(model.network.state_dict())
+    return replace(model, network=network)
 
 
 def timm_model(name: str, **options: int) -> nn.Module:
@@ -128,7 +142,7 @@ def fingerprint(network: GraphNetwork) -> str:
 
 
 def untrained(name: str, classes: Sequence[str], input: Input, seed: int) -> SourceModel:
-    graph = BUILT_IN[name](len(classes), input)
+    graph = (scratch if name == SCRATCH else BUILT_IN[name])(len(classes), input)
     if min(graph.areas().values()) < 1:
         raise UserError(f"{input} is too small for {name}; raise target.size")
     torch.manual_seed(seed)

@@ -19,13 +19,13 @@ from ....training import Job, infer
 from ....training.augment import Augmented
 from ....training.checkpoints import to_bytes
 from ....training.devices import TrainerOptions, device_of
-from ..settings import SourceSettings
+from ..settings import SCRATCH, SourceSettings
 from ..surgery.anatomy import Anatomy
 from ..surgery.express import Source
 from ..surgery.head import class_mapping
 from ..surgery.ordering import sort_filters
 from .builtin import BUILT_IN
-from .loading import fingerprint, open_trained, untrained
+from .loading import SourceModel, fingerprint, open_trained, padded_as_tflite, untrained
 
 ORDERING_IMAGES = 256
 SOURCE_TIME_SHARE = 0.35
@@ -41,17 +41,25 @@ class SourcePool:
         frame: Input,
         sizes: Sequence[int],
         seed: int,
+        for_microcontroller: bool = False,
+        as_it_is: bool = False,
     ) -> None:
+        """A source that is to stay `as_it_is` keeps its own input and padding."""
         self.settings, self.data, self.seed = settings, data, seed
-        self.models = {
-            name: untrained(name, data.classes, frame, seed)
-            if data and name in BUILT_IN
-            else open_trained(name)
-            for name in settings.names
-        }
+
+        def opened(name: str) -> SourceModel:
+            if name == SCRATCH:
+                return untrained(name, ["nothing"], frame, seed)
+            if data and name in BUILT_IN:
+                return untrained(name, data.classes, frame, seed)
+            model = open_trained(name)
+            return padded_as_tflite(model) if for_microcontroller and not as_it_is else model
+
+        self.models = {name: opened(name) for name in settings.names}
         sizes = sorted(set(sizes)) or [frame.side]
+        shapes = ([], None) if as_it_is else (sizes, frame)
         self.anatomies = {
-            name: Anatomy(name, model.network.architecture, sizes, frame)
+            name: Anatomy(name, model.network.architecture, *shapes)
             for name, model in self.models.items()
         }
         trained = [model for name, model in self.models.items() if name not in BUILT_IN]
@@ -72,7 +80,7 @@ class SourcePool:
         for name in names:
             assert self.data
             path = self.cached_at(name, run.config.cache_dir, run.config.minutes)
-            images = Augmented(self.data.train, recipe)
+            images = Augmented.at(self.data.train.input, self.data.train, recipe)
             job = Job(self.models[name].network, images, recipe, self.seed, checkpoint=path)
             title = "source" if len(names) == 1 else f"source-{name}"
             with FileLock(path.with_suffix(".lock")):
@@ -83,6 +91,8 @@ class SourcePool:
     ) -> Source:
         """Map the target's classes onto the source's, and if asked sort its filters for them."""
         network, anatomy = self.models[name].network, self.anatomies[name]
+        if name == SCRATCH:
+            return Source(network.eval(), anatomy, torch.ones(classes, 1), trained=False)
         inputs = [*map(anatomy.input, anatomy.skeleton.sizes)]
         features, labels = infer(network, probe.resized(inputs[-1]), trainer, network.embed)
         with torch.no_grad():

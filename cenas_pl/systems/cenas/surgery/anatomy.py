@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -11,6 +12,9 @@ from evolution.genomes.expansion import Genome, Skeleton
 from ....models.graph import INPUT, Graph, Layer
 
 SHALLOWEST_END = 0.5
+ADDED = "added"
+"""The start of the names of added layers."""
+SWISHES = ("hardswish", "silu")
 FIXED = -1
 """The group of the image's colours."""
 
@@ -104,20 +108,22 @@ class Anatomy:
             return self.passes_identity(self.bypass[writer], removed)
         return self.graph.layers[writer].activation in ("relu", "relu6")
 
-    def depth(self, genome: Genome) -> float:
-        """The share of the source's convolutions over maps that the genome keeps."""
+    def simplified(self, genome: Genome) -> Genome:
+        """Without those of `grey`, `relu_until` and `small_kernels` that would change nothing."""
+        layers = self.graph.layers[: genome.end + 1]
+        swishes = [
+            at for at, x in enumerate(layers[: genome.relu_until]) if x.activation in SWISHES
+        ]
+        mixes_colours = all(self.group_of[layer.name] != FIXED for layer in layers)
+        return replace(
+            genome,
+            grey=genome.grey and self.frame.colours == 3 and mixes_colours,
+            relu_until=max(swishes, default=-1) + 1,
+            small_kernels=genome.small_kernels and any(_smaller(x) != x for x in layers),
+        )
 
-        def count(graph: Graph) -> int:
-            areas = graph.areas()
-            return sum(x.weighted and areas[x.inputs[0]] > 1 for x in graph.layers)
-
-        kept, _ = self.plan(replace(genome, added=()), 1)
-        return count(replace(kept, input=self.graph.input)) / count(self.graph)
-
-    def gates_removed(self, genome: Genome) -> float:
-        """The share of the source's channel gates that the genome leaves out."""
-        gates = {at for at in self.bypass if self.graph.layers[at].op == "mul"}
-        return len(gates.intersection(genome.removed)) / max(1, len(gates))
+    def input_of(self, genome: Genome) -> Input:
+        return replace(self.input(genome.size), colours=1 if genome.grey else self.frame.colours)
 
     def ends_dense(self, genome: Genome) -> bool:
         """Whether a dense layer lies between the global pool and the head."""
@@ -138,13 +144,16 @@ class Anatomy:
             if at in genome.removed:
                 output = output_of[self.bypass[at]]
             else:
+                if at < genome.relu_until and layer.activation in SWISHES:
+                    layer = replace(layer, activation="relu")
+                layer = _smaller(layer) if genome.small_kernels else layer
                 part = self.group_of[layer.name] if layer.op == "conv" else None
                 output = append(layer, tuple(output_of[name] for name in layer.inputs), part)
             for index, added in enumerate(genome.added):
                 if added.after != at:
                     continue
                 norm = self.graph.layers[0].norm
-                new = Layer(f"added{index}", "conv", (), 0, added.kernel, 1, added.kernel // 2)
+                new = Layer(f"{ADDED}{index}", "conv", (), 0, added.kernel, 1, added.kernel // 2)
                 new = replace(new, bias=norm is None, norm=norm)
                 if self.passes_identity(layer.name, genome.removed):
                     part = len(genome.groups) + index
@@ -161,7 +170,9 @@ class Anatomy:
             if layer.name in needed:
                 needed.update(layer.inputs)
         live = tuple(layer for layer in layers if layer.name in needed)
-        graph = replace(self.graph, layers=live, classes=classes, input=self.input(genome.size))
+        graph = replace(self.graph, layers=live, classes=classes, input=self.input_of(genome))
+        if genome.grey:
+            graph = replace(graph, mean=(fmean(graph.mean),), std=(fmean(graph.std),))
         return graph, {name: part for name, part in part_of.items() if name in needed}
 
 
@@ -170,6 +181,16 @@ def _runs(graph: Graph) -> bool:
     shapes = graph.shapes()
     sums = (layer.inputs for layer in graph.layers if layer.op == "add")
     return min(map(min, shapes.values())) > 0 and all(shapes[a] == shapes[b] for a, b in sums)
+
+
+def _smaller(layer: Layer) -> Layer:
+    """With a 3x3 kernel, if it has a larger one that is padded evenly."""
+    size, padding = layer.kernel, layer.padding
+    if not (layer.weighted and isinstance(size, int) and size > 3 and size % 2):
+        return layer
+    if padding != "same" and (layer.dilation > 1 or padding != size // 2):
+        return layer
+    return replace(layer, kernel=3, padding=padding if padding == "same" else 1)
 
 
 def _only_pools(layer: Layer) -> bool:

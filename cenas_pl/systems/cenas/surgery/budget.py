@@ -1,27 +1,35 @@
 """Keeps every genome within the budget."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
 from evolution.genomes.expansion import Filters, Genome
-from evolution.genomes.expansion_operators import WIDTH_STEP
+from evolution.genomes.expansion_operators import WIDTH_STEP, stepped
 from evolution.space import Metrics
 
 from ....config import Budget
 from ....deploy.latency import latency_ms
+from ....deploy.micro.footprint import Footprint, footprint
 from ....errors import UserError
 from ....files import write_json
-from ....models.graph import GraphNetwork
-from ...budget import within
-from .anatomy import Anatomy
+from ....models.graph import Graph, GraphNetwork
+from ...budget import Cost, within
+from .anatomy import FIXED, Anatomy
 from .costs import Costs
 
 LATENCY_MARGIN = 0.9
 """A candidate must be this far under a latency limit, since measurements vary."""
 LATENCY_STEPS = 4
+FULL = 0.9
+"""A genome that uses this share of some limit fills the budget."""
+BYTES_PER_PARAMETER = 1.5
+"""What narrowing saves in a .tflite file, at most about: each channel also has its scales."""
+
+Narrow = Callable[[Genome, Cost], Genome | None]
 
 
 class BudgetConstraint:
@@ -32,7 +40,8 @@ class BudgetConstraint:
         self.budget = budget
         self.timed_macs: dict[str, float] = {}
         """For each source and size, about the MACs that run within the latency limit."""
-        least = {genome: self.measure(genome) for genome in map(_cheapest, self.costs.values())}
+        cheapest = [_cheapest(each, budget.for_microcontroller) for each in self.costs.values()]
+        least = {genome: self.measure(genome) for genome in cheapest}
         fitting = [genome for genome, cost in least.items() if self.allows(cost)]
         if not fitting:
             name, cost = min(
@@ -41,15 +50,23 @@ class BudgetConstraint:
                 for name, limit in budget.limits.items()
                 if not self.allows({name: cost[name]})
             )[1]
-            raise UserError(f"budget.{name} is too low: the smallest network needs {cost:.3g}")
+            raise UserError(f"budget.{name} is too low: the smallest network needs {cost:,.6g}")
         self.fallback = fitting[0]
 
-    def measure(self, genome: Genome) -> dict[str, float]:
+    def count(self, genome: Genome) -> dict[str, float]:
+        """The costs that follow from its shape."""
         costs = self.costs[genome.source]
-        if self.budget.latency_ms is None:
+        if not self.budget.for_microcontroller:
             return costs.of(genome)
-        network = GraphNetwork(costs.anatomy.plan(genome, costs.classes)[0]).eval()
-        return costs.of(genome) | {"latency_ms": latency_ms(network)}
+        needs = footprint(costs.graph(genome))
+        return costs.of(genome) | {"ram": needs.ram, "flash": needs.flash}
+
+    def measure(self, genome: Genome) -> dict[str, float]:
+        """With its latency too, if that is limited."""
+        if self.budget.latency_ms is None:
+            return self.count(genome)
+        network = GraphNetwork(self.costs[genome.source].graph(genome)).eval()
+        return self.count(genome) | {"latency_ms": latency_ms(network)}
 
     def allows(self, cost: Mapping[str, float]) -> bool:
         return all(
@@ -70,8 +87,7 @@ class BudgetConstraint:
         return limits
 
     def fits(self, genome: Genome) -> bool:
-        cost = self.costs[genome.source].of(genome)
-        return within(self.limits(genome), cost)
+        return within(self.limits(genome), self.count(genome))
 
     def uncut(self) -> list[Genome]:
         """Each source at each size, the fewest MACs first."""
@@ -107,16 +123,60 @@ class BudgetConstraint:
         genome = costs.tidy(genome)
         if not self.budget.limits:
             return genome
+        limits, cost = self.limits(genome), self.count(genome)
+        if genome.recipe and FULL <= max(cost[name] / limits[name] for name in limits) <= 1:
+            return genome  # Its widths stay, and so do the weights that it inherits.
         for size in reversed([s for s in costs.anatomy.skeleton.sizes if s <= genome.size]):
             smaller = replace(genome, size=size)
-            if fitted := costs.fit(smaller, self.limits(smaller)):
+            if fitted := self.narrowed(smaller, self.limits(smaller), costs.fit):
                 return fitted
-        return self.fallback
+        return replace(self.fallback, recipe=genome.recipe)
+
+    def narrowed(self, genome: Genome, limits: Cost, narrow: Narrow) -> Genome | None:
+        """The genome within the limits, if `narrow`, which only counts, can get it there."""
+        costs = self.costs[genome.source]
+        if not self.budget.for_microcontroller:
+            fitted = narrow(genome, limits)
+            return fitted if fitted and within(limits, costs.of(fitted)) else None
+        ram, flash = (limits.get(name, math.inf) for name in ("ram", "flash"))
+
+        def params_for_flash(genome: Genome, size: int) -> float:
+            return costs.of(genome)["params"] + (flash - size) / BYTES_PER_PARAMETER
+
+        most = min(limits.get("params", math.inf), flash)
+        fitted = narrow(genome, {**limits, "params": most})
+        while fitted:
+            graph, part_of = costs.anatomy.plan(fitted, costs.classes)
+            needs, before = footprint(graph), fitted
+            if needs.ram > ram and needs.flash <= 1.2 * flash:
+                fitted = _narrowed_at_peak(fitted, graph, part_of, needs)
+            elif needs.flash > flash:
+                fitted = narrow(fitted, {**limits, "params": params_for_flash(fitted, needs.flash)})
+            else:
+                return fitted if within(limits, self.count(fitted)) else None
+            if fitted == before:
+                break
+        return None
 
 
-def _cheapest(costs: Costs) -> Genome:
+def _narrowed_at_peak(
+    genome: Genome, graph: Graph, part_of: Mapping[str, int], needs: Footprint
+) -> Genome:
+    """RAM is a maximum over layers, so only the largest map at the peak is worth narrowing."""
+    peak = max(graph.layers, key=lambda layer: needs.layers.get(layer.name, 0))
+    areas, widths = graph.areas(), graph.widths()
+    maps = [n for n in (peak.name, *peak.inputs) if part_of[n] != FIXED and widths[n] > WIDTH_STEP]
+    if not maps:
+        return genome
+    name = max(maps, key=lambda name: areas[name] * widths[name])
+    width = int(stepped(min(widths[name] - WIDTH_STEP, 0.9 * widths[name])))
+    return genome.with_parts({part_of[name]: genome.parts[part_of[name]].resized(width)})
+
+
+def _cheapest(costs: Costs, lean: bool) -> Genome:
+    """A `lean` one also has the genes that save memory."""
     skeleton = costs.anatomy.skeleton
     groups = tuple(Filters(min(width, WIDTH_STEP)) for width in skeleton.widths)
-    return costs.tidy(
-        Genome(skeleton.name, skeleton.sizes[0], groups, skeleton.ends[0], skeleton.removable)
-    )
+    end = skeleton.ends[0]
+    genome = Genome(skeleton.name, skeleton.sizes[0], groups, end, skeleton.removable)
+    return costs.tidy(replace(genome, grey=lean, small_kernels=lean, relu_until=lean * (end + 1)))

@@ -10,6 +10,7 @@ from torch import Tensor
 from evolution.genomes.expansion import Filters, Genome
 from evolution.genomes.expansion_operators import WIDTH_STEP, stepped
 
+from ....models.graph import Graph
 from .anatomy import Anatomy
 
 COSTS = ("params", "macs")
@@ -57,17 +58,20 @@ class Costs:
     def form(self, genome: Genome) -> _Form:
         added = tuple(replace(layer, filters=_NONE) for layer in genome.added)
         shape = replace(genome, groups=(_NONE,) * len(genome.groups), added=added, head=_NONE)
-        return _form(self.anatomy, shape, self.classes)
+        return _form(self.anatomy, replace(shape, recipe=None), self.classes)
 
     def of(self, genome: Genome) -> dict[str, float]:
         return dict(zip(COSTS, self.form(genome)(_widths(genome)).tolist(), strict=True))
+
+    def graph(self, genome: Genome) -> Graph:
+        return self.anatomy.plan(genome, self.classes)[0]
 
     def tidy(self, genome: Genome) -> Genome:
         """One spelling for each network: no genes for what it does not use, and no gaps."""
         skeleton = self.anatomy.skeleton
         removed = tuple(at for at in genome.removed if at <= genome.end)
         added = tuple(layer for layer in genome.added if layer.after <= genome.end)
-        genome = replace(genome, removed=removed, added=added)
+        genome = self.anatomy.simplified(replace(genome, removed=removed, added=added))
         live, groups = self.form(genome).live, list(genome.groups)
         shares = [g.width / w for g, w in zip(groups, skeleton.widths, strict=True) if g.width]
         for index, group in enumerate(groups):

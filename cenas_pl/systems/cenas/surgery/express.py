@@ -23,6 +23,7 @@ from .head import solve_positive
 ROWS = 2048
 """How many pixels, over all images, each regression sees."""
 SHRINKAGE = 0.1
+LUMA = 0.299, 0.587, 0.114
 COPY_SHARE = 0.7
 """A copy of a filter gets this share of the original's outgoing weights, so they drift apart."""
 
@@ -37,6 +38,7 @@ class Source:
     """[target classes, source classes]: the paper's alphas for the head."""
     losses: Sequence[Tensor] = ()
     """Where filters are sorted: for each group, what a cut at each width is expected to lose."""
+    trained: bool = True
 
 
 class Reference:
@@ -45,11 +47,20 @@ class Reference:
     @torch.no_grad()
     def __init__(self, network: GraphNetwork, images: Tensor) -> None:
         self.images = as_floats(images)
+        own = in_colours(self.images, network)
         layers = network.architecture.layers
         wanted = {layer.inputs[0] for layer in layers if layer.op == "conv"} | {layers[-1].name}
         self.rows = {
-            name: sample_rows(x).clone() for name, x in network.walk(self.images) if name in wanted
+            name: sample_rows(x).clone() for name, x in network.walk(own) if name in wanted
         }
+        self.rows[INPUT] = sample_rows(network.normalise(own))
+
+
+def in_colours(images: Tensor, network: GraphNetwork) -> Tensor:
+    """Float images as grey ones, if the network takes those."""
+    if images.shape[1] == network.input.colours:
+        return images
+    return (images * images.new_tensor(LUMA).view(3, 1, 1)).sum(1, keepdim=True)
 
 
 def sample_rows(x: Tensor, rows: int = ROWS) -> Tensor:
@@ -93,19 +104,22 @@ def express(source: Source, genome: Genome, reference: Reference | None = None) 
     """
     anatomy, device = source.anatomy, source.network.device
     graph, part_of = anatomy.plan(genome, len(source.mapping))
+    source_widths = anatomy.graph.widths()
     with device:
         network = GraphNetwork(graph).eval()
     channels = {INPUT: _Channels(FIXED, tuple(range(graph.input.colours)))}
-    outputs = {} if reference is None else {INPUT: network.normalise(reference.images)}
+    outputs = {INPUT: network.normalise(in_colours(reference.images, network))} if reference else {}
 
-    def reread(weight: Tensor, ours: str, theirs: str) -> tuple[Tensor, Tensor]:
-        """Kernels that read the source's tensor `theirs`, for our tensor `ours`; and a shift."""
-        alphas = copy_shares(channels[ours].slots, weight.shape[1], device)
-        offset = torch.zeros(weight.shape[1], device=device)
-        if reference is not None and ours != INPUT:
-            alphas *= channels[ours].group == anatomy.group_of[theirs]
-            alphas, offset = _regress(sample_rows(outputs[ours]), reference.rows[theirs], alphas)
-        return torch.einsum("ochw,kc->okhw", weight, alphas), weight.sum((2, 3)) @ offset
+    def alphas_for(ours: str, theirs: str) -> tuple[Tensor, Tensor]:
+        """The source's tensor `theirs` as a linear function of our tensor `ours`."""
+        width = source_widths[theirs]
+        alphas = copy_shares(channels[ours].slots, width, device)
+        if ours == INPUT:
+            return torch.ones_like(alphas) if genome.grey else alphas, alphas.new_zeros(width)
+        if reference is None:
+            return alphas, alphas.new_zeros(width)
+        alphas *= channels[ours].group == anatomy.group_of[theirs]
+        return regress(sample_rows(outputs[ours]), reference.rows[theirs], alphas)
 
     for layer in graph.layers:
         unit, first = network.units[layer.name], layer.inputs[0]
@@ -114,7 +128,7 @@ def express(source: Source, genome: Genome, reference: Reference | None = None) 
         if layer.name in anatomy.layers:
             original = source.network.units[layer.name]
             assert isinstance(original, Unit)
-            weights = _tensors(original)
+            weights = channel_tensors(original)
             group = anatomy.group_of[layer.name]
             if layer.op == "conv" and group != FIXED:
                 weights, slots = _expand(weights, genome.groups[group])
@@ -123,12 +137,7 @@ def express(source: Source, genome: Genome, reference: Reference | None = None) 
                 index = _index(channels[first].slots, device)
                 weights = {name: tensor[index] for name, tensor in weights.items()}
             if layer.op == "conv":
-                read = original.layer.inputs[0]
-                weights["conv.weight"], shift = reread(weights["conv.weight"], first, read)
-                if layer.bias:
-                    weights["conv.bias"] = weights["conv.bias"] + shift
-                elif layer.norm:
-                    weights["norm.running_mean"] = weights["norm.running_mean"] - shift
+                weights = reread(weights, *alphas_for(first, original.layer.inputs[0]))
             _load(unit, weights)
         elif layer.activation == "relu":
             part = part_of[layer.name]
@@ -152,25 +161,41 @@ def express(source: Source, genome: Genome, reference: Reference | None = None) 
     else:
         rows = {name: source.mapping @ tensor for name, tensor in rows.items()}
     if genome.end == anatomy.skeleton.ends[-1]:
-        weight, shift = reread(
-            rows["conv.weight"][..., None, None], last, anatomy.graph.layers[-1].name
-        )
+        rows["conv.weight"] = rows["conv.weight"][..., None, None]
+        rows = reread(rows, *alphas_for(last, anatomy.graph.layers[-1].name))
         network.head.load_state_dict(
-            {"weight": weight.flatten(1), "bias": rows["conv.bias"] + shift}
+            {"weight": rows["conv.weight"].flatten(1), "bias": rows["conv.bias"]}
         )
     else:
         network.clear_head()
     return network
 
 
-def _tensors(unit: Unit) -> dict[str, Tensor]:
+def channel_tensors(unit: Unit) -> dict[str, Tensor]:
     """Those that have one entry for each channel."""
     return {name: tensor for name, tensor in unit.state_dict().items() if tensor.ndim}
 
 
 def _load(unit: Unit, weights: dict[str, Tensor]) -> None:
-    for name, tensor in _tensors(unit).items():
-        tensor.copy_(weights[name])
+    for name, tensor in channel_tensors(unit).items():
+        tensor.copy_(centred(weights[name], tensor.shape))
+
+
+def centred(tensor: Tensor, shape: torch.Size) -> Tensor:
+    """Square kernels cropped or padded to this shape's. Other tensors stay as they are."""
+    return F.pad(tensor, [(shape[2] - tensor.shape[2]) // 2] * 4) if len(shape) == 4 else tensor
+
+
+def reread(weights: dict[str, Tensor], alphas: Tensor, offset: Tensor) -> dict[str, Tensor]:
+    """The weights of a convolution that read `x @ alphas + offset`, for reading `x` itself."""
+    kernels = weights["conv.weight"]
+    changed = {"conv.weight": torch.einsum("ochw,kc->okhw", kernels, alphas)}
+    shift = kernels.sum((2, 3)) @ offset
+    if "conv.bias" in weights:
+        changed["conv.bias"] = weights["conv.bias"] + shift
+    elif "norm.running_mean" in weights:
+        changed["norm.running_mean"] = weights["norm.running_mean"] - shift
+    return weights | changed
 
 
 def _expand(
@@ -195,7 +220,7 @@ def _expand(
     return chosen, tuple(slots)
 
 
-def _regress(x: Tensor, y: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
+def regress(x: Tensor, y: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
     """`alphas` and `offset` with `x @ alphas + offset` near `y`, shrunk towards `prior`."""
     mean = x.mean(0)
     centred = x - mean

@@ -1,0 +1,112 @@
+"""The first genomes of the default search: a few shapes and recipes that lie far apart."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from evolution.genomes.expansion import Genome
+from evolution.genomes.recipe import RecipeGenes
+
+from ..budget import Cost
+from .surgery.budget import BudgetConstraint
+from .surgery.express import Source
+
+EARLY_WEIGHT = 2.0
+"""Under a MAC limit, a loss in the first layer counts e to this power times one in the last."""
+DEEPEST_CUT = 2.6
+"""A seed has the largest input at which its uncut source has at most this many times its MACs."""
+
+ANY_WAY_UP = {"flip_vertical": True, "zoom": 0.2, "frozen": 0.0}
+UNMIRRORED = {
+    **{"flip": False, "shift": 0.1, "turn": 10.0, "zoom": 0.2, "colour": 0.4},
+    **{"mix": 0.0, "frozen": 0.0, "taught": 0.0},
+}
+
+
+@dataclass(frozen=True)
+class Seeds:
+    sources: Mapping[str, Source]
+    constraint: BudgetConstraint
+    recipe: RecipeGenes
+    searched: Sequence[str]
+    has_unlabelled: bool
+
+    def all(self) -> list[Genome]:
+        """The safest first: the first source, cut to the budget, under the config's recipe."""
+        first, *others = self.sources
+        untaught = {} if self.has_unlabelled else {"taught": 0.0}
+        budgeted = bool(self.constraint.budget.limits)
+        limits = None if budgeted else {"macs": self._macs(self._middle(first)) / 2}
+        cut, shallow = self.cut(first, limits), self.cut(first, limits, shallow=True)
+        seeds = [(cut, recipe) for recipe in self.recipes()]
+        seeds.append((shallow, self._recipe(3, ANY_WAY_UP | untaught)))
+        for name in others:
+            gentle = self.sources[name].trained
+            recipe = self._recipe(1) if gentle else self._recipe(6, {"frozen": 0.0} | untaught)
+            seeds.append((self.uncut(name, limits) or self.cut(name, limits), recipe))
+        if limits:
+            tiny = self.cut(first, {"macs": limits["macs"] / 4})
+            seeds = [(self._middle(first), self.recipe), *seeds, (tiny, self.recipe)]
+        found = [replace(shape, recipe=recipe) for shape, recipe in seeds if shape]
+        return found or [replace(self.constraint.fallback, recipe=self.recipe)]
+
+    def recipes(self) -> list[RecipeGenes]:
+        """From gentle and taught to fast, untaught and unmirrored."""
+        return [self.recipe, self._recipe(2, ANY_WAY_UP), self._recipe(4, UNMIRRORED)]
+
+    def uncut(self, name: str, limits: Cost | None = None) -> Genome | None:
+        """A trained source as it is, at the largest input that fits."""
+        skeleton = self.sources[name].anatomy.skeleton
+        for whole in map(skeleton.whole, reversed(skeleton.sizes)):
+            fits = self._macs(whole) <= limits["macs"] if limits else self.constraint.fits(whole)
+            if fits and self.sources[name].trained:
+                return whole
+        return None
+
+    def cut(self, name: str, limits: Cost | None = None, shallow: bool = False) -> Genome | None:
+        """A source narrowed to the limits, by default the budget's, at a suitable input."""
+        source, costs = self.sources[name], self.constraint.costs[name]
+        narrow = partial(costs.trim, losses=self._losses(source)) if source.losses else costs.fit
+        by_size = limits or self.constraint.budget.limits.keys() - {"params", "flash"}
+        sizes = source.anatomy.skeleton.sizes
+        options = []
+        for size in sizes if by_size else [sizes[len(sizes) // 2]]:
+            whole = self._whole(name, size, shallow)
+            bounds = limits or self.constraint.limits(whole)
+            if fitted := self.constraint.narrowed(whole, bounds, narrow):
+                options.append((self._macs(whole) / self._macs(fitted), fitted))
+        deepest = max(DEEPEST_CUT, 1.25 * min((ratio for ratio, _ in options), default=0))
+        return next((genome for ratio, genome in reversed(options) if ratio <= deepest), None)
+
+    def _whole(self, name: str, size: int, shallow: bool = False) -> Genome:
+        """Without a dense layer before the head, which costs more than a few images can train."""
+        anatomy = self.sources[name].anatomy
+        genome, ends = anatomy.skeleton.whole(size), anatomy.skeleton.ends
+        if shallow or anatomy.ends_dense(genome):
+            genome = replace(genome, end=ends[0] if shallow else ends[-2:][0])
+        if self.constraint.budget.for_microcontroller:
+            genome = replace(genome, relu_until=1)  # The first map is the largest.
+        return self.constraint.costs[name].tidy(genome)
+
+    def _middle(self, name: str) -> Genome:
+        sizes = self.sources[name].anatomy.skeleton.sizes
+        return self._whole(name, sizes[len(sizes) // 2])
+
+    def _macs(self, genome: Genome) -> float:
+        return self.constraint.costs[genome.source].of(genome)["macs"]
+
+    def _losses(self, source: Source) -> list[Any]:
+        """What each cut is expected to lose. Training mends late layers better than early ones."""
+        slope = 0.0 if list(self.constraint.budget.limits) == ["params"] else EARLY_WEIGHT
+        skeleton = source.anatomy.skeleton
+        return [
+            loss * math.exp(-slope * place / (skeleton.ends[-1] + 1))
+            for loss, place in zip(source.losses, skeleton.places, strict=True)
+        ]
+
+    def _recipe(self, haste: float, changes: Mapping[str, Any] = {}) -> RecipeGenes:
+        """The config's recipe at a multiple of its rate, changed where that is allowed."""
+        changes = {**changes, "learning_rate": haste * self.recipe.learning_rate}
+        return replace(self.recipe, **{k: v for k, v in changes.items() if k in self.searched})

@@ -1,15 +1,17 @@
 """A saved model's accuracy on labelled images."""
 
 from pathlib import Path
-from statistics import NormalDist
 
 import numpy as np
 
 from datamodules.images.catalogue import listed, match_classes
+from datamodules.images.grouping import grouped
 from datamodules.images.images import Images
+from datamodules.images.named import NAMES
 from datamodules.images.splits import labelled
 
 from ..errors import UserError
+from .accuracy import accuracy_interval
 from .origin import Origin
 from .outputs import outputs
 from .prediction import require_finite
@@ -32,7 +34,7 @@ def evaluate(
     return Evaluation(
         images=len(labels),
         accuracy=float(right.sum() / len(labels)),
-        accuracy_interval=wilson_interval(int(right.sum()), len(labels)),
+        accuracy_interval=accuracy_interval(logits.argmax(1) == labels, groups_of(images, data)),
         class_mean_accuracy=float(np.mean(right[counts > 0] / counts[counts > 0])),
         classes={
             name: ClassAccuracy(int(count), float(hits / count) if count else None)
@@ -43,13 +45,10 @@ def evaluate(
     )
 
 
-def wilson_interval(right: int, total: int) -> tuple[float, float]:
-    """At 95%. SciPy's takes a third of the command's time to import."""
-    square = NormalDist().inv_cdf(0.975) ** 2
-    centre, reach = right + square / 2, (square * (right - right**2 / total + square / 4)) ** 0.5
-    return max(0.0, centre - reach) / (total + square), min(
-        1.0, (centre + reach) / (total + square)
-    )
+def groups_of(images: Images, data: object) -> np.ndarray:
+    """Equal for copies and for the frames of a burst. A named set is known to have neither."""
+    found = len(np.unique(images.groups)) < len(np.unique(images.keys))
+    return images.groups if found or data in NAMES else grouped(images).groups
 
 
 def testable(

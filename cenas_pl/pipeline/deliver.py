@@ -7,8 +7,11 @@ from typing import Any
 
 from evolution.engine import Outcome
 
+from ..console import say
 from ..deploy.exporting import require_same
 from ..deploy.latency import latency_ms, onnx_latency_ms
+from ..deploy.micro.footprint import footprint
+from ..deploy.micro.ops import require_graph
 from ..deploy.onnx_writer import to_onnx
 from ..deploy.origin import Origin
 from ..deploy.outputs import outputs
@@ -20,6 +23,7 @@ from ..models.saved import save_model
 from ..running.run import Run
 from ..systems.base import Finalist, Prepared, System
 from ..systems.images import ImageTask
+from .int8 import deliver_int8
 from .reporting import write_report
 
 CHECK_IMAGES = 16
@@ -50,6 +54,8 @@ def deliver(
         },
         "seconds": time.monotonic() - run.began,
     }
+    for warning in models[0].get("warnings", ()):
+        say(f"Warning: {warning}")
     write_report(system, prepared, run.folder, finalists[0], result)
     result["seconds"] = time.monotonic() - run.began
     run.tracker.summarise(result)
@@ -65,6 +71,8 @@ def _save(system: System, prepared: Prepared, finalist: Finalist, folder: Path) 
         figures["latency_ms"] = onnx_latency_ms(
             _write_for_deployment(folder, network, system, config.finetune.flip)
         )
+        if config.budget.for_microcontroller:
+            figures |= deliver_int8(folder, require_graph(network), system, figures)
     for name, (task, part) in system.parts(network).items():
         save_model(folder / "tasks" / name, part, task.classes, {}, licences)
         _write_for_deployment(folder / "tasks" / name, part, task, config.finetune.flip)
@@ -75,6 +83,9 @@ def _baseline_figures(system: System, network: Network) -> dict[str, Any]:
     figures = system.test(network) | network.cost()
     if isinstance(network, ImageNetwork):
         figures["latency_ms"] = latency_ms(network)
+    if system.config.budget.for_microcontroller:
+        needs = footprint(network.architecture)
+        figures |= {"ram": needs.ram, "flash": needs.flash}
     return figures
 
 

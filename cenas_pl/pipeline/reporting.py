@@ -10,9 +10,10 @@ import torch
 
 from evolution import journal
 
+from ..deploy.micro.footprint import footprint
 from ..files import write_atomically
 from ..models.base import Network
-from ..report.facts import Facts, ImageFacts, Mistake
+from ..report.facts import Facts, ImageFacts, Memory, Mistake
 from ..report.page import render
 from ..systems.base import Finalist, Prepared, System
 from ..systems.images import ImageTask
@@ -50,7 +51,13 @@ def gather(
         drawings=system.drawings(winner.network),
         explanation=prepared.explanation(winner),
         images=_image_facts(system, winner.network) if isinstance(system, ImageTask) else None,
+        memory=_memory(winner.network) if "float_test_accuracy" in result["model"] else None,
     )
+
+
+def _memory(network: Network) -> Memory:
+    needs = footprint(network.architecture)
+    return Memory(needs.bookkeeping, needs.layers)
 
 
 def _image_facts(system: ImageTask, network: Network) -> ImageFacts:

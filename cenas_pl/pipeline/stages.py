@@ -18,6 +18,7 @@ from ..running.run import Run
 from ..systems.base import Finalist, Prepared, System
 from .deliver import deliver
 from .finetune import finetune
+from .int8 import QUANTISING_EXAMPLES
 from .lifetime import check_devices, interruptible, started
 
 
@@ -30,6 +31,7 @@ def run_pipeline(config: Config, began: float) -> Path:
             say(f"{folder} holds this run, finished")
             return folder
         with started(system, folder, began) as run:
+            run.test_examples += QUANTISING_EXAMPLES * config.budget.for_microcontroller
             prepared = system.prepare(run)
             record_config(folder, prepared.config)
             baseline = prepared.baseline(run)

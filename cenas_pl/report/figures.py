@@ -11,9 +11,12 @@ NAMES = {
     "params": "Parameters",
     "latency_ms": "Latency on one core",
     "test_class_mean_accuracy": "Class-mean accuracy",
+    "test_accuracy_without_copies": "Accuracy without copies",
+    "ram": "RAM",
 }
 UNITS = {"latency_ms": " ms", "input_size": " px"}
-COSTS = ("macs", "params", "latency_ms")
+DEVICE_COSTS = ("ram", "flash")
+COSTS = ("macs", "params", "latency_ms", *DEVICE_COSTS)
 SIZES = ("input_size", "units")
 TIMING_NOISE = 0.1
 """Latencies that differ by less than this share are taken as level."""
@@ -67,6 +70,8 @@ def formatted(key: str, value: Any) -> str:
         return MISSING
     if is_accuracy(key):
         return percent(value)
+    if key in DEVICE_COSTS:
+        return f"{value / 1000:,.1f} kB"
     if "perplexity" in key:
         return f"{value:.2f}"
     return number(round(value, 3)) + UNITS.get(key, "")

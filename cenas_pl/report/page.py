@@ -4,7 +4,7 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from . import classes, figures, layout, pictures, plots
+from . import candidates, classes, figures, layout, pictures, plots
 from .facts import Facts
 
 
@@ -22,7 +22,12 @@ def _template() -> Template:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        classes=classes, figures=figures, layout=layout, pictures=pictures, plots=plots
+        candidates=candidates,
+        classes=classes,
+        figures=figures,
+        layout=layout,
+        pictures=pictures,
+        plots=plots,
     )
     environment.filters.update(
         number=figures.number,

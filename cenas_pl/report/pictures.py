@@ -30,6 +30,7 @@ COLOURS = np.array(
 
 
 def data_uri(pixels: np.ndarray, side: int = THUMBNAIL) -> str:
+    pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
     image, file = Image.fromarray(pixels), io.BytesIO()
     image.thumbnail((side, side))
     image.save(file, "webp", quality=85, method=2)

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 import numpy as np
 
-from .facts import Facts
+from .facts import Facts, Memory
 from .figures import costs, finite, formatted, headline, is_accuracy, number, title
 
 MAX_DOTS = 2000
@@ -181,6 +181,13 @@ def widths(layers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     y = Axis("Channels (square-root scale)", 0, 1.15 * top, {t: str(t) for t in ticks}, math.sqrt)
     stages = [(side, len(list(run))) for side, run in groupby(_stage_sides(layers))]
     return {"plot": Plot(Axis("", 0, len(layers), {}), y), "stages": stages}
+
+
+def memory(memory: Memory, limit: float | None) -> Plot:
+    """The frame for a bar for each layer."""
+    peak = memory.bookkeeping + max(memory.layers.values())
+    axis = linear_axis("RAM (kB)", [0, peak, limit or 0], lambda size: f"{size / 1000:g}")
+    return Plot(Axis("", 0, len(memory.layers), {}), replace(axis, low=0))
 
 
 def _stage_sides(layers: Sequence[Mapping[str, Any]]) -> list[int | None]:

@@ -1,9 +1,11 @@
 """What all systems that classify one set of images share."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,7 +13,8 @@ from datamodules.classification import ImageDataModule
 from evolution.space import G
 
 from ..config import Config, Recipe
-from ..deploy.evaluation import wilson_interval
+from ..deploy.accuracy import accuracy_interval, accuracy_without, shortcomings
+from ..deploy.evaluation import groups_of
 from ..deploy.results import input_figures
 from ..errors import UserError
 from ..models.base import ImageNetwork, Network
@@ -28,14 +31,17 @@ def open_images(config: Config, data: str, **options: Any) -> ImageDataModule:
     return module
 
 
-def accuracy_figures(logits: Tensor, labels: Tensor) -> dict[str, Any]:
-    """Test accuracy with its 95% Wilson interval."""
+def accuracy_figures(
+    logits: Tensor, labels: Tensor, classes: Sequence[str], groups: np.ndarray | None = None
+) -> dict[str, Any]:
+    """Test accuracy with its 95% interval, and `warnings` if it is poor."""
     overall, class_mean = accuracies(logits, labels)
-    right = int((logits.argmax(1) == labels).sum())
+    predicted, truth = logits.argmax(1).numpy(), labels.numpy()
     return {
         "test_accuracy": overall,
-        "test_accuracy_interval": list(wilson_interval(right, len(labels))),
+        "test_accuracy_interval": list(accuracy_interval(predicted == truth, groups)),
         "test_class_mean_accuracy": class_mean,
+        "warnings": shortcomings(truth, predicted, classes, groups),
     }
 
 
@@ -82,13 +88,26 @@ class ImageTask:
 
     def test(self, network: Network) -> dict[str, Any]:
         assert isinstance(network, ImageNetwork)
-        logits, labels = infer(network, self.data.test.resized(network.input), self.config.trainer)
+        logits, _ = infer(network, self.data.test.resized(network.input), self.config.trainer)
+        return self.figures(network, logits)
+
+    def figures(self, network: ImageNetwork, logits: Tensor) -> dict[str, Any]:
+        """From the logits of the network, or of an export of it, on the test images."""
+        labels, copies = self.data.test.labels, self.data.test_copies
         confidence, predicted = logits.softmax(1).max(1)
         self._answers[network] = predicted.where(confidence.isfinite(), -1), confidence
-        return accuracy_figures(logits, labels) | input_figures(network.input)
+        figures = accuracy_figures(logits, labels, self.classes, self._test_groups)
+        if copies.any():
+            right = (predicted == labels).numpy()
+            figures["test_accuracy_without_copies"] = accuracy_without(right, copies)
+        return figures | input_figures(network.input)
+
+    @cached_property
+    def _test_groups(self) -> np.ndarray:
+        return groups_of(self.data.test, self.config.target.test or self.config.target.data)
 
     def answers(self, network: Network) -> tuple[Tensor, Tensor]:
-        """From its latest `test`: each image's class, or -1 for none, and the confidence."""
+        """From its latest `figures`: each image's class, or -1 for none, and the confidence."""
         if network not in self._answers:
             ImageTask.test(self, network)
         return self._answers[network]

@@ -17,7 +17,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 import cenas_pl
 from cenas_pl import printing
-from cenas_pl.deploy.evaluation import wilson_interval
+from cenas_pl.deploy.accuracy import wilson_interval
 from cenas_pl.models.saved import save_model
 
 ROOT = Path(__file__).parents[2]

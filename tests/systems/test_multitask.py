@@ -105,7 +105,7 @@ def test_a_shorter_set_is_drawn_evenly_beside_a_longer():
 def test_equal_tasks_together_have_the_interval_of_their_pooled_images():
     def figures(copies):
         labels = (torch.arange(1000 * copies) % 5 > 0).long()
-        return accuracy_figures(torch.tensor([0.0, 1.0]).expand(len(labels), 2), labels)
+        return accuracy_figures(torch.tensor([0.0, 1.0]).expand(len(labels), 2), labels, "ab")
 
     pooled = figures(4)["test_accuracy_interval"]
     assert mean_interval([figures(1)] * 4) == pytest.approx(pooled, abs=5e-4)

@@ -197,7 +197,9 @@ class BackpropNeat(SimpleSystem[Topology]):
         return network
 
     def test(self, network: Network) -> dict[str, Any]:
-        return accuracy_figures(*infer(network, self.data.test, self.config.trainer))
+        logits, labels = infer(network, self.data.test, self.config.trainer)
+        equal_rows = self.data.test.x.unique(dim=0, return_inverse=True)[1]
+        return accuracy_figures(logits, labels, self.classes, equal_rows.numpy())
 
     def preprocessing(self) -> dict[str, Any]:
         """The network does its own scaling."""

@@ -181,12 +181,13 @@ class Multitask(SimpleSystem[Routes]):
 
     def test(self, network: Network) -> dict[str, Any]:
         parts = self.parts(network).items()
-        tasks = {name: task.test(own) | own.cost() for name, (task, own) in parts}
+        tasks: dict[str, Any] = {name: task.test(own) | own.cost() for name, (task, own) in parts}
         keys = ("test_accuracy", "test_class_mean_accuracy")
         means: dict[str, Any] = {
             key: fmean(figures[key] for figures in tasks.values()) for key in keys
         }
         means |= {"test_accuracy_interval": mean_interval(list(tasks.values()))}
+        means["warnings"] = [f"{name}: {w}" for name in tasks for w in tasks[name]["warnings"]]
         return means | input_figures(self.space.plain.inputs[0]) | {"tasks": tasks}
 
     def parts(self, network: Network) -> dict[str, tuple[ImageTask, ImageNetwork]]:

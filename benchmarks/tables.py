@@ -1,127 +1,106 @@
-"""Distinct evaluations that each algorithm needs to reach the top 0.1% of a table.
+"""Distinct evaluations that each algorithm needs to solve a table, beside Optuna's samplers.
 
-python -m benchmarks.tables FILE COLUMN
+python -m benchmarks.tables FILE COLUMN [--cost params]
 
-FILE is a CSV, gzipped or not, whose `arch` column has one character per gene. More is better in
-COLUMN, and no other column is read.
+A table is solved at the first row in its top 0.1% or, with a cost, when the rows found have 99% of
+the true front's hypervolume, measured from the table's worst score and cost. Other options are
+those of `cenas compare`, and the same command carries on.
 """
 
 import argparse
-import csv
-import gzip
 import json
 import math
-import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from random import Random
+from statistics import fmean, median, stdev
+from typing import Any
 
-from evolution import Candidate, Evaluation, SearchSettings, Space
-from evolution.engine import search
+import moocore
+import numpy as np
 
-TOP = 0.001
+from cenas_pl.config.grid import parse_grid
+from cenas_pl.pipeline.compare import compare
+from cenas_pl.pipeline.results import Arm
+from cenas_pl.systems.table.settings import TableConfig
+from cenas_pl.systems.table.system import ScoreTable
+from evolution import Candidate, Evaluation
+from evolution.scorer import Finished
 
-
-@dataclass(frozen=True)
-class Row:
-    arch: str
-
-
-class Reached(Exception):
-    """Ends a search at its first architecture in the top."""
-
-
-class Table(Space[Row]):
-    """Rows as genomes. A mutation changes one gene, and a look-up is the evaluation."""
-
-    genome_type = Row
-
-    def __init__(self, values: dict[str, float], aliases: bool = True, counts: bool = True) -> None:
-        self.values, self.counts = values, counts
-        self.alphabets = [sorted(set(genes)) for genes in zip(*values, strict=True)]
-        self.symbols = sorted(set().union(*self.alphabets))
-        self.names = merge_aliases(values) if aliases else {arch: arch for arch in values}
-        self.archs = sorted(values)
-        distinct = sorted((values[arch] for arch in set(self.names.values())), reverse=True)
-        self.size = len(distinct)
-        self.goal = distinct[math.ceil(TOP * self.size) - 1]
-        self.mutations = {"change_gene": self.change_gene}
-        self.features = self.describe
-        self.lookups = 0
-
-    def sample(self, rng: Random) -> Row:
-        return Row(rng.choice(self.archs))
-
-    def change_gene(self, row: Row, rng: Random) -> Row:
-        place = rng.randrange(len(row.arch))
-        others = [gene for gene in self.alphabets[place] if gene != row.arch[place]]
-        arch = row.arch[:place] + rng.choice(others or [row.arch[place]]) + row.arch[place + 1 :]
-        return Row(arch) if arch in self.values else row
-
-    def repair(self, genome: Row) -> Row:
-        return Row(self.names[genome.arch])
-
-    def describe(self, row: Row) -> list[float]:
-        """Each gene one-hot, then how often each symbol occurs."""
-        pairs = zip(row.arch, self.alphabets, strict=True)
-        one_hot = [float(gene == symbol) for gene, symbols in pairs for symbol in symbols]
-        return one_hot + [0.7 * row.arch.count(symbol) for symbol in self.symbols if self.counts]
-
-    def evaluate(self, candidates: Sequence[Candidate[Row]]) -> list[Evaluation]:
-        values = [self.values[each.genome.arch] for each in candidates]
-        for value in values:
-            self.lookups += 1
-            if value >= self.goal:
-                raise Reached
-        return [Evaluation({"fitness": value}) for value in values]
-
-    def cost(self, settings: SearchSettings, seed: int) -> int:
-        """Look-ups up to the first in the top. A search that gives up costs the whole table."""
-        self.lookups = 0
-        try:
-            search(self, settings, seed=seed)
-        except Reached:
-            return self.lookups
-        return self.size
+TOP, SHARE = 0.001, 0.99
+PEERS = {name: f"benchmarks.optuna_samplers.{name}" for name in ("tpe", "gp")}
 
 
-def merge_aliases(values: dict[str, float]) -> dict[str, str]:
-    """Rows are one network if swapping two neighbouring genes leaves the very same value."""
-    names: dict[str, str] = {}
-    for arch in sorted(values):
-        swaps = (arch[:i] + arch[i + 1] + arch[i] + arch[i + 2 :] for i in range(len(arch) - 1))
-        twins = (names[each] for each in swaps if each in names and values[each] == values[arch])
-        names[arch] = min(twins, default=arch)
-    return names
+class UntilSolved(ScoreTable):
+    """A table whose search ends once it is solved, which saves time and changes no count."""
+
+    def __init__(self, config: TableConfig) -> None:
+        super().__init__(config)
+        every = self.losses(self.space.metrics)
+        self.worst = every.max(axis=0)
+        self.goal = np.sort(every[:, 0])[math.ceil(TOP * len(every)) - 1]
+        if every.shape[1] > 1:
+            self.goal = SHARE * moocore.hypervolume(every, ref=self.worst)
+        look_up = self.space.evaluate
+        seen: list[np.ndarray] = []
+
+        def evaluate(candidates: Sequence[Candidate]) -> list[Evaluation]:
+            if seen and self.solved(np.vstack(seen)):
+                raise Finished
+            evaluations = look_up(candidates)
+            seen.extend(self.losses(each.metrics) for each in evaluations)
+            return evaluations
+
+        self.space.evaluate = evaluate  # type: ignore[method-assign]
+
+    def losses(self, metrics: Mapping[str, Any]) -> np.ndarray:
+        """A row for each evaluation and a column for each objective, in which less is better."""
+        search = self.config.search
+        return -np.column_stack([metrics[name] for name in search.metrics]) * search.signs
+
+    def solved(self, losses: np.ndarray) -> bool:
+        if losses.shape[1] == 1:
+            return bool(losses.min() <= self.goal)
+        return bool(moocore.hypervolume(losses, ref=self.worst) >= self.goal)
+
+    def evaluations_needed(self, metrics: Mapping[str, np.ndarray]) -> float:
+        losses = self.losses(metrics)
+        counts = range(1, len(losses) + 1)
+        return next((count for count in counts if self.solved(losses[:count])), math.inf)
 
 
-def read_column(path: Path, column: str) -> dict[str, float]:
-    opener = gzip.open if path.suffix == ".gz" else open
-    with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-        rows = csv.DictReader(file)
-        if missing := {"arch", column} - set(rows.fieldnames or ()):
-            raise SystemExit(f"{path} has no column {' or '.join(missing)}.")
-        values = {row["arch"]: float(row[column] or "nan") for row in rows}
-    return {arch: value for arch, value in values.items() if math.isfinite(value)}
+def summary(arm: Arm) -> dict[str, Any]:
+    """In the mean, an unsolved run counts as the evaluations that it made."""
+    assert isinstance(arm.config, TableConfig)
+    table = UntilSolved(arm.config)
+    needed = [table.evaluations_needed(run.metrics) for run in arm.runs]
+    made = [min(count, len(run.seconds)) for count, run in zip(needed, arm.runs, strict=True)]
+    return {
+        "seeds": len(needed),
+        "unsolved": needed.count(math.inf),
+        "median": middle if math.isfinite(middle := median(needed)) else None,
+        "mean": round(fmean(made), 1),
+        "standard_error": round(stdev(made) / len(made) ** 0.5, 1) if len(made) > 1 else None,
+    }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("file", type=Path)
-    parser.add_argument("column")
-    parser.add_argument("--seeds", type=int, default=200)
-    parser.add_argument("--algorithms", nargs="+", default=["random", "aging", "surrogate"])
-    parser.add_argument("--no-aliases", action="store_true", help="count every row as distinct")
-    parser.add_argument("--no-counts", action="store_true", help="give only one-hot features")
-    args = parser.parse_args()
-    table = Table(read_column(args.file, args.column), not args.no_aliases, not args.no_counts)
-    medians = {}
-    for algorithm in args.algorithms:
-        settings = SearchSettings(algorithm, evaluations=table.size)
-        costs = [table.cost(settings, seed) for seed in range(args.seeds)]
-        medians[algorithm] = statistics.median(costs)
-    print(json.dumps(medians))
+    parser.add_argument("columns", nargs="+", metavar="column")
+    parser.add_argument("--cost", help="a column to minimise too")
+    parser.add_argument("--algorithms", nargs="+", default=["aging", "surrogate", *PEERS])
+    given, options = parser.parse_known_args()
+    shared = [str(given.file), "--config=table", "--system=benchmarks.tables.UntilSolved"]
+    shared += ["--seeds=100", "--search.evaluations=400", "--wandb.mode=disabled"]
+    shared += [f"--search.objectives=[fitness, min:{given.cost}]"] * bool(given.cost)
+    grid, configure = parse_grid([*shared, *options])
+    vary = {
+        "table.column": given.columns,
+        "search.algorithm": [PEERS.get(name, name) for name in given.algorithms],
+        **grid.vary,
+    }
+    for arm in compare(configure, vary, grid.seeds, grid.jobs, page=False)[1]:
+        print(json.dumps(arm.values | summary(arm)))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import os
 
-from .api import add_class, evaluate, export, load, predict, train
+from .api import add_class, compare, evaluate, export, load, predict, train
 from .deploy.results import Evaluation, Export, Prediction
 from .errors import UserError
 
@@ -15,6 +15,7 @@ __all__ = [
     "Prediction",
     "UserError",
     "add_class",
+    "compare",
     "evaluate",
     "export",
     "load",

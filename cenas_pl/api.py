@@ -15,6 +15,7 @@ from datamodules import Skipped
 from datamodules.disk import each_path, expanded
 
 from .config import Config
+from .config.grid import SEEDS
 from .deploy.results import Evaluation, Export, Prediction
 from .errors import UserError
 from .models.card import read_card
@@ -55,11 +56,45 @@ def train(
 
     with restoring_globals():
         settings = _settings(data, config, source, sections)
+        from .pipeline.search_only import run_search, searches_only
+
+        if searches_only(settings):
+            return run_search(settings, began, logger)
         from .pipeline.stages import run_pipeline
         from .training.callbacks import build_callbacks, build_loggers, observing
 
         with observing(callbacks=build_callbacks(callbacks), loggers=build_loggers(logger)):
             return run_pipeline(settings, began)
+
+
+def compare(
+    data: PathLike | Dataset[Any] | LightningDataModule | None = None,
+    *,
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    seeds: int = SEEDS,
+    jobs: int | None = None,
+    config: PathLike | None = None,
+    source: nn.Module | PathLike | Sequence[PathLike] | Mapping[str, Any] | None = None,
+    **sections: Any,
+) -> Path:
+    """Run every combination of `vary` with each seed, and return the folder that compares them.
+
+    `vary` lists values by dotted key, as in `{"search.algorithm": ["aging", "random"]}`. `jobs`
+    runs go side by side. The rest is as for `train`; see docs/compare.md.
+    """
+    from .guest import restoring_globals
+
+    def configure(choice: Mapping[str, Any]) -> Config:
+        keys = {**sections, **choice}
+        own_source = keys.pop("source", source)
+        return _settings(data, keys.pop("config", config), own_source, keys)
+
+    if config is not None and "config" in (vary or {}):
+        raise UserError("config is both given and varied; let each varied file include the other")
+    with restoring_globals():
+        from .pipeline import compare as comparing
+
+        return comparing.compare(configure, vary or {}, seeds, jobs)[0]
 
 
 def _settings(data: Any, config: PathLike | None, source: Any, sections: dict[str, Any]) -> Config:

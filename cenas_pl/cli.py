@@ -19,6 +19,7 @@ from evolution.space import SearchError
 
 from . import api, printing
 from .config import Config
+from .config.grid import parse_grid
 from .config.parser import Parser, parse_config
 from .errors import UserError
 from .files import MAX_JSON_BYTES, reading
@@ -34,6 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         if list(arguments[:1]) == ["train"]:
             train(arguments[1:])
+        elif list(arguments[:1]) == ["compare"]:
+            compare(arguments[1:])
         else:
             options = _parser().parse_args(arguments)
             gc.set_threshold(200_000)  # Else a fifth of the time goes to collecting amid imports.
@@ -55,14 +58,26 @@ def train(arguments: Sequence[str]) -> None:
     config = parse_config(arguments)
     # The imports make millions of lasting objects, which each collection would walk again.
     gc.disable()
-    from .pipeline.stages import run_pipeline
+    from .pipeline.search_only import pipeline_of
 
+    pipeline = pipeline_of(config)
     gc.freeze()
     gc.enable()
-    folder = run_pipeline(config, began)
+    folder = pipeline(config, began)
     with reading(folder / "result.json", MAX_JSON_BYTES) as content:
         summary = printing.run_summary(json.loads(content))
     print(f"\n{summary}\n\nThe report is {folder / 'report.html'}", file=sys.stderr)
+    print(folder)
+
+
+def compare(arguments: Sequence[str]) -> None:
+    grid, configure = parse_grid(arguments)
+    from .pipeline import compare as comparing
+    from .pipeline.results import summary
+
+    folder, arms = comparing.compare(configure, grid.vary, grid.seeds, grid.jobs)
+    tables = "\n\n".join(map(printing.table, summary(arms)))
+    print(f"\n{tables}\n\nThe report is {folder / 'report.html'}", file=sys.stderr)
     print(folder)
 
 
@@ -131,6 +146,7 @@ def _parser() -> Parser:
     parser = Parser(prog="cenas", description=Config.__doc__)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     commands.add_parser("train", help="Evolve a model from a folder of photos or from a config.")
+    commands.add_parser("compare", help="Run a grid of settings and seeds, and compare them.")
 
     def command(job: Any, text: str) -> Parser:
         options = commands.add_parser(job.__name__.replace("_", "-"), help=text, description=text)

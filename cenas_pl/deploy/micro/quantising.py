@@ -1,31 +1,26 @@
 """From a float network and its training images to a model in int8."""
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
-from typing import Self
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
 
-from datamodules.examples import Examples
 from datamodules.images.images import Images
 
-from ...config import Recipe
 from ...models.base import ImageNetwork
 from ...models.graph import GraphNetwork
-from ...training import Job, fit
-from ...training.augment import Augmented
+from ...training import fit
 from ...training.devices import TrainerOptions
 from ..outputs import outputs
 from .flatbuffer import to_tflite
 from .folded import Folded
 from .levelling import level, widen
 from .litert import damage, tflite_logits
+from .matching import divergence, matching_job
 from .ops import lower, require_graph
 from .quantised import Quantised
-from .ranges import TEMPERATURE, choose_ranges, extremes, samples
+from .ranges import choose_ranges, extremes, samples
 from .rounded import Rounded
 from .storing import weights_sha256
 
@@ -36,17 +31,6 @@ BATCH_VALUES = 1 << 22
 CLOSE_ENOUGH = 0.002
 """A divergence from the float network below which training has nothing to gain."""
 STEPS = 150
-RECIPE = Recipe(
-    batch_size=32,
-    learning_rate=2e-3,
-    weight_decay=0.0,
-    shift=0.15,
-    turn=10,
-    zoom=0.4,
-    colour=0.2,
-    bf16=False,
-)
-"""The targets are the float network's own, so no change to an image can make them wrong."""
 
 
 def quantise(
@@ -74,9 +58,7 @@ def quantise(
         before, calibrated = measured(rounded.quantised())
         if before <= CLOSE_ENOUGH or not steps:
             return calibrated
-        views = _Taught(Augmented.at(network.input, images, RECIPE), teacher)
-        recipe = replace(RECIPE, epochs=1, min_steps=steps)
-        job = Job(rounded, views, recipe, seed, divergence, epoch=1, capturable=False, name="int8")
+        job = matching_job(rounded, teacher, images, steps, seed)
         fit(job, {key: value for key, value in (trainer or {}).items() if key != "precision"})
     after, trained = measured(rounded.quantised())
     return trained if after < before else calibrated
@@ -96,32 +78,5 @@ def calibrate(network: GraphNetwork, images: Images) -> Rounded:
         folded, {tensor: ends.abs().amax(0) for tensor, ends in extremes(folded, batches).items()}
     )
     rounded = Rounded(folded, choose_ranges(folded, batches))
-    rounded(pixels, folded.means)
+    rounded.tensors(pixels, folded.means)
     return rounded
-
-
-def divergence(logits: Tensor, wanted: Tensor, _: Recipe | None = None) -> Tensor:
-    """The KL divergence between softened probabilities."""
-    logits, wanted = ((each / TEMPERATURE).log_softmax(1) for each in (logits, wanted))
-    return TEMPERATURE**2 * F.kl_div(logits, wanted, reduction="batchmean", log_target=True)
-
-
-@dataclass(frozen=True, eq=False)
-class _Taught(Examples):
-    """Views, half of them blended with another, and the teacher's logits as their targets."""
-
-    views: Examples
-    teacher: nn.Module
-
-    def __len__(self) -> int:
-        return len(self.views)
-
-    @torch.no_grad()
-    def take(self, indices: Tensor) -> tuple[Tensor, Tensor]:
-        x, _ = self.views.take(indices)
-        blend = (torch.rand(len(x), 1, 1, 1, device=x.device) - 0.5).clamp_(min=0)
-        x = x.float().lerp_(x.roll(1, 0).float(), blend).round_().byte()
-        return x, torch.cat([self.teacher(some) for some in x.split(RECIPE.batch_size)])
-
-    def to(self, device: torch.device) -> Self:
-        return type(self)(self.views.to(device), copy.deepcopy(self.teacher).to(device))

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .compensation import compensated
 from .folded import CEILINGS, Folded, centred, compute, reading_shape
 from .ops import COPYING, FIXED_GRIDS, Op
 from .quantised import Kernel, Quantised
@@ -45,8 +46,11 @@ class Rounded(nn.Module):
             grids.append(source if op.kind in COPYING else FIXED_GRIDS.get(op.kind, grid))
         return grids
 
-    def forward(self, pixels: Tensor, means: dict[int, Tensor] | None = None) -> Tensor:
-        """With `means`, those of each weighted op's channels in float, it first settles them."""
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.tensors(pixels)[-1].flatten(1)
+
+    def tensors(self, pixels: Tensor, means: dict[int, Tensor] | None = None) -> list[Tensor]:
+        """Given the `means` of the weighted ops' channels in float, it first settles each."""
         ends, tensors = self.ends(), [centred(pixels, self.grey)]
         grids = self.grids(ends)
         for number, (op, pair) in enumerate(zip(self.ops, ends[1:], strict=True)):
@@ -60,7 +64,7 @@ class Rounded(nn.Module):
             if op.kind not in COPYING or op.kind == "AVERAGE_POOL_2D":
                 x = _Round.apply(x, pair, *grids[number + 1])
             tensors.append(x)
-        return tensors[-1].flatten(1)
+        return tensors
 
     @torch.no_grad()
     def quantised(self) -> Quantised:
@@ -92,7 +96,7 @@ class _Kernel(nn.Module):
         scales = (weight.abs().amax((1, 2, 3)) / 127).maximum(bias.abs() / reads / 2**28)
         scales = scales.clamp(min=writes / reads / 2**18)
         self.register_buffer("scales", scales.max()[None] if op.scales == 1 else scales)
-        self.register_buffer("weight", weight.contiguous(memory_format=torch.channels_last))
+        self.register_buffer("weight", weight.clone(memory_format=torch.channels_last))
         self.register_buffer("bias", bias)
         for name in ("weight_units", "bias_units", "input_means"):
             self.register_buffer(name, torch.zeros(()))
@@ -100,8 +104,10 @@ class _Kernel(nn.Module):
         self.bias_change = nn.Parameter(torch.zeros_like(bias))
 
     def settle(self, tensors: list[Tensor], means: Tensor, reads: float, writes: float) -> None:
-        """Set the units from a batch, and the bias so that the output channels have `means`."""
+        """Round the weights and set the units for a batch, whose outputs get these `means`."""
         x, shape = tensors[self.op.inputs[0]], reading_shape(self.op)
+        scales = self.scales.view(-1, 1, 1, 1)
+        self.weight.copy_(scales * compensated(self.op, self.weight / scales, x, reads / 3))
         self.input_means = x.mean((0, 2, 3)).view(shape)
         y = compute(self.op, tensors, *self(reads))
         self.bias = self.bias + means - y.mean((0, 2, 3))

@@ -17,8 +17,9 @@ from cenas_pl.deploy.micro.folded import Folded
 from cenas_pl.deploy.micro.footprint import footprint
 from cenas_pl.deploy.micro.levelling import level
 from cenas_pl.deploy.micro.litert import Runner, damage, tflite_logits
+from cenas_pl.deploy.micro.matching import divergence
 from cenas_pl.deploy.micro.qdq import to_onnx_int8
-from cenas_pl.deploy.micro.quantising import calibrate, divergence, quantise
+from cenas_pl.deploy.micro.quantising import calibrate, quantise
 from cenas_pl.deploy.micro.ranges import extremes
 from cenas_pl.deploy.micro.storing import FILE, load_quantised, save_quantised
 from cenas_pl.deploy.outputs import outputs

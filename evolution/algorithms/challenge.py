@@ -5,19 +5,24 @@ from statistics import stdev
 from ..individual import Individual, ranked
 from ..toolbox import Toolbox
 from .baselines import seeds_among
-from .options import NonNegative
+from .options import Count, NonNegative
 
 
 def challenge(
-    population: list[Individual], toolbox: Toolbox, lambda_: int, margin: NonNegative = 1.0
+    population: list[Individual],
+    toolbox: Toolbox,
+    lambda_: int,
+    margin: NonNegative = 1.0,
+    patience: Count | None = None,
 ) -> None:
     """The champion trains on beside its challengers, so that extra training alone never wins.
 
-    The first seed is the first champion. It is replaced only by one that is ahead by more than
-    `margin` standard errors, or by an equal that is better on a second objective.
+    The first seed is the first champion. Where a space scores several folds, a champion yields
+    only to one that is ahead by more than `margin` standard errors, or to an equal that is better
+    on a second objective. The search ends when it has stood for `patience` generations.
     """
     seeds = toolbox.score(seeds_among(population) or population[:1])
-    best = ranked(seeds)[0]
+    best, stood = ranked(seeds)[0], 0
     population[:] = [_winner(seeds, best, margin)]
     for _ in toolbox.generations():
         champion = population[0]
@@ -26,12 +31,12 @@ def challenge(
         contest = toolbox.score([defender, *challengers])
         best = ranked([best, *contest])[0]
         winner = _winner(contest, best, margin)
-        # Where folds measure it, more training must not have made things worse.
-        overtrained = bool(champion.record and champion.record.folds) and (
-            winner.fitness.wvalues[1:] <= champion.fitness.wvalues[1:]
-            and _beats(champion, winner, 0)
-        )
-        population[:] = [champion if winner.failed or overtrained else winner]
+        if champion.record and champion.record.folds:  # More training must earn its place too.
+            winner = _winner([champion, winner], best, margin)
+        population[:] = [champion if winner.failed else winner]
+        stood = stood + 1 if population[0] is champion else 0
+        if stood == patience:
+            return
 
 
 def _winner(contest: list[Individual], best_ever: Individual, margin: float) -> Individual:

@@ -28,8 +28,6 @@ from .space import ExpansionSpace
 from .teaching import Teaching
 
 SEARCH_TIME_SHARE = 0.5
-GENTLE_FINAL = 0.5
-"""A winner that more training did not improve gets this share of the steps and of the rate."""
 LONGEST_FINAL = 3.0
 """With `minutes`, the winner trains for up to this many times its usual steps."""
 MOST_EVALUATIONS = 1000
@@ -49,7 +47,8 @@ class PreparedCenas(Prepared[Genome]):
     teaching: Teaching | None
     findings: Sequence[str] = field(default_factory=list)
     recipes: dict[Network, CenasFinetune] = field(default_factory=dict, init=False)
-    still_learning: bool = field(default=True, init=False)
+    restart: Genome | None = field(default=None, init=False)
+    """The winner, if more training did it no good, so that its final training starts afresh."""
 
     def __post_init__(self) -> None:
         config = self.config
@@ -60,7 +59,9 @@ class PreparedCenas(Prepared[Genome]):
 
     def search_settings(self) -> SearchSettings:
         if self.config.stretches("search.evaluations", "search.generations"):
-            return replace(self.config.search, evaluations=MOST_EVALUATIONS, generations=None)
+            search = self.config.search
+            options = {name: value for name, value in search.options.items() if name != "patience"}
+            return replace(search, evaluations=MOST_EVALUATIONS, generations=None, options=options)
         return self.config.search
 
     def baseline(self, run: Run) -> Network | None:
@@ -72,8 +73,10 @@ class PreparedCenas(Prepared[Genome]):
         records = [each for each in records if self.space.constraint.allows(each.metrics)]
         if not records:
             raise UserError("no candidate met budget.latency_ms; raise it or search for longer")
-        if self.ranked and self.config.genes:
-            self.still_learning = _still_learning(records[0], self._journal())
+        first = records[0]
+        if self.ranked and self.config.genes and self.config.finetune.epochs and not first.parents:
+            beat_children = any(first.id in each.parents for each in self._journal())
+            self.restart = first.genome if beat_children else None
         return records
 
     def network(self, genome: Genome, weights: bytes | None) -> Network:
@@ -89,20 +92,12 @@ class PreparedCenas(Prepared[Genome]):
             lessons = self.teaching.final(self.run, lessons, network)
         elif final:
             lessons = Lessons(self.task.data.train, lessons.classes)
-        if final and not self.still_learning:
-            recipe = self._scaled(recipe, GENTLE_FINAL, GENTLE_FINAL)
-        elif final and config.stretches():
-            recipe = self._scaled(recipe, LONGEST_FINAL, 1)
+        if final and self.restart:
+            network.load_state_dict(self.space.network(self.restart).state_dict())
+        elif final and config.stretches("finetune.epochs", "finetune.min_steps"):
+            steps = round(LONGEST_FINAL * recipe.min_steps)
+            recipe = replace(recipe, epochs=LONGEST_FINAL * recipe.epochs, min_steps=steps)
         return lessons.job(network.cpu(), recipe, config.seed, config.trainer)
-
-    def _scaled(self, recipe: CenasFinetune, length: float, rate: float) -> CenasFinetune:
-        """Longer or shorter, and at another rate, as far as the user has left those open."""
-        if not {"finetune.epochs", "finetune.min_steps"} & {*self.config.explicit}:
-            steps = round(length * recipe.min_steps)
-            recipe = replace(recipe, epochs=length * recipe.epochs, min_steps=steps)
-        if "learning_rate" in self.config.genes:
-            recipe = replace(recipe, learning_rate=rate * recipe.learning_rate)
-        return recipe
 
     def validate(self, network: Network) -> Tensor:
         return self.task.validate(network)
@@ -122,9 +117,3 @@ class PreparedCenas(Prepared[Genome]):
 
     def _journal(self) -> list[Record[Genome]]:
         return list(journal.read(self.run.folder / "journal.jsonl", Genome))
-
-
-def _still_learning(winner: Record[Genome], records: Sequence[Record[Genome]]) -> bool:
-    """False if it had children, and the training that they added made none of them fitter."""
-    children = [each.metrics["fitness"] for each in records if winner.id in each.parents]
-    return not children or any(fitness > winner.metrics["fitness"] for fitness in children)

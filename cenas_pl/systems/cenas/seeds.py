@@ -18,7 +18,7 @@ EARLY_WEIGHT = 2.0
 DEEPEST_CUT = 2.6
 """A seed has the largest input at which its uncut source has at most this many times its MACs."""
 
-ANY_WAY_UP = {"flip_vertical": True, "zoom": 0.2, "frozen": 0.0}
+ANY_WAY_UP = {"flip_vertical": True, "zoom": 0.2, "frozen": 0.0, "taught": 0.6, "mix": 0.5}
 UNMIRRORED = {
     **{"flip": False, "shift": 0.1, "turn": 10.0, "zoom": 0.2, "colour": 0.4},
     **{"mix": 0.0, "frozen": 0.0, "taught": 0.0},

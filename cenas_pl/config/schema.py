@@ -1,8 +1,9 @@
 """The keys that all systems share. Attribute docstrings are the command line's help."""
 
+import sys
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from platformdirs import user_cache_dir
 
@@ -69,6 +70,10 @@ class Recipe:
         within(self, 0, 0.5, "label_smoothing", "shift", "colour")
         within(self, 0, 1, "zoom")
         within(self, 0, 180, "turn")
+
+    def for_steps(self, steps: int) -> Self:
+        """The same recipe for exactly so many steps, however many examples there are."""
+        return replace(self, epochs=sys.float_info.min if steps else 0, min_steps=steps)
 
     @property
     def distorts(self) -> bool:

@@ -89,8 +89,8 @@ class Job:
     def among_others(self, steps: int) -> "Job":
         """This job for a population in one module: exactly `steps` steps, and no gradient
         clipping, which would tie the members together."""
-        recipe = replace(self.recipe, epochs=1, min_steps=steps, max_gradient_norm=None)
-        return replace(self, recipe=recipe, epoch=1)
+        recipe = replace(self.recipe.for_steps(steps), max_gradient_norm=None)
+        return replace(self, recipe=recipe)
 
     def blocks(
         self, first: int = 0, rank: int = 0, ranks: int = 1

@@ -47,7 +47,7 @@ class Seeds:
             recipe = self._recipe(1) if gentle else self._recipe(6, {"frozen": 0.0} | untaught)
             seeds.append((self.uncut(name, limits) or self.cut(name, limits), recipe))
         if limits:
-            tiny = self.cut(first, {"macs": limits["macs"] / 4})
+            tiny = self.cut(first, {"macs": limits["macs"] / 4}, shallow=True)
             seeds = [(self._middle(first), self.recipe), *seeds, (tiny, self.recipe)]
         found = [replace(shape, recipe=recipe) for shape, recipe in seeds if shape]
         return found or [replace(self.constraint.fallback, recipe=self.recipe)]
@@ -69,10 +69,13 @@ class Seeds:
         """A source narrowed to the limits, by default the budget's, at a suitable input."""
         source, costs = self.sources[name], self.constraint.costs[name]
         narrow = partial(costs.trim, losses=self._losses(source)) if source.losses else costs.fit
-        by_size = limits or self.constraint.budget.limits.keys() - {"params", "flash"}
         sizes = source.anatomy.skeleton.sizes
+        if not source.trained:
+            sizes = sizes[:1]
+        elif not (limits or self.constraint.budget.limits.keys() & {"macs", "latency_ms"}):
+            sizes = sizes[: len(sizes) // 2 + 1]  # Nothing else bounds the time of training.
         options = []
-        for size in sizes if by_size else [sizes[len(sizes) // 2]]:
+        for size in sizes:
             whole = self._whole(name, size, shallow)
             bounds = limits or self.constraint.limits(whole)
             if fitted := self.constraint.narrowed(whole, bounds, narrow):

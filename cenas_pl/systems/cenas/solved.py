@@ -119,7 +119,7 @@ class SolvedSpace(TrainingSpace[Genome], ExpansionSpace):
         recipe = self.recipe_of(genome)
         full = Job(network, trials.lessons.labelled, recipe).steps
         steps = math.ceil((stop - start) * min(full, self.settings.steps))
-        recipe = replace(recipe, epochs=1e-9 if steps else 0, min_steps=steps)
+        recipe = recipe.for_steps(steps)
         job = trials.lessons.job(
             network, recipe, candidate.seed + round(1000 * start), self.trainer
         )

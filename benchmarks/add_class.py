@@ -23,8 +23,9 @@ from safetensors.torch import load_file
 from cenas_pl import load
 from cenas_pl.config.parser import make_config, parse_config
 from cenas_pl.deploy.adding import with_class
+from cenas_pl.deploy.held_out import HeldOut
 from cenas_pl.deploy.outputs import outputs
-from cenas_pl.deploy.statistics import Statistics
+from cenas_pl.deploy.stand_ins import StandIns
 from cenas_pl.files import digest
 from cenas_pl.models.base import ImageNetwork
 from cenas_pl.models.graph import GraphNetwork
@@ -43,6 +44,7 @@ from .resumable import kept
 
 OLD = 9
 """The number of old classes, and so the new one's label."""
+HELD_OUT, MEAN_IMAGES = 0.02, 4000
 PAPER = "paper/cifar_stl"
 NAS_T = "paper/nas_t"
 
@@ -71,6 +73,11 @@ class Task:
         return self.train.subset(self.train.labels < OLD)
 
     @cached_property
+    def splits(self) -> tuple[Images, Images]:
+        """Of the old images: those that the source trains on, and the few that a run holds out."""
+        return self.old.holdout(HELD_OUT, self.config.seed)
+
+    @cached_property
     def test(self) -> Images:
         return self.relabelled(self.data.test).sample(self.options.test_images)
 
@@ -91,19 +98,17 @@ class Task:
         if self.options.sources:
             network.load_state_dict(load_file(self.options.sources / f"{self.held}.safetensors"))
             return network.eval()
-        key = digest(asdict(config.source), config.seed, self.data.fingerprint)
+        key = digest(asdict(config.source), config.seed, self.data.fingerprint, HELD_OUT)
         path = (
             Path(config.cache_dir).expanduser() / f"sources/without-{self.held}-{key}.safetensors"
         )
-        images = Augmented(self.old, config.source)
+        images = Augmented(self.splits[0], config.source)
         fit(Job(network, images, config.source, config.seed, checkpoint=path), config.trainer)
         return network
 
     @cached_property
-    def statistics(self) -> Statistics:
-        return Statistics.measure(
-            self.source, self.old, self.config.source.flip, self.config.trainer
-        )
+    def stand_ins(self) -> StandIns:
+        return StandIns.of(self.source, self.old, HeldOut(self.source, self.splits[1]))
 
     def before(self) -> dict[str, float]:
         return self.scores(self.source)
@@ -115,14 +120,16 @@ class Task:
 
 
 def add_class(task: Task, count: int) -> ImageNetwork:
-    return with_class(task.source, task.statistics, task.new(count))[0]
+    return with_class(task.source, task.stand_ins, task.new(count)).network
 
 
 @torch.no_grad()
 def imprinting(task: Task, count: int) -> ImageNetwork:
     """The mean feature as the new row, as long as an old row and as high at its own mean."""
     head = task.source.head
-    means = task.statistics.means[:, : head.in_features]
+    old = task.old.sample(MEAN_IMAGES)
+    features = outputs(task.source.embed, old)
+    means = torch.stack([features[old.labels == label].mean(0) for label in range(OLD)])
     mean = outputs(task.source.embed, task.new(count)).mean(0)
     row = mean - means.mean(0)
     row *= head.weight.norm(dim=1).mean() / row.norm()
@@ -176,7 +183,7 @@ ARMS: dict[str, Callable[[Task, int], ImageNetwork]] = {
 
 
 def measure(task: Task, arm: str, count: int) -> dict[str, float]:
-    _ = task.statistics  # Made when the source is, and so not timed.
+    _ = task.stand_ins  # Made when the source is, and so not timed.
     began = time.perf_counter()
     network = ARMS[arm](task, count)
     return {"seconds": time.perf_counter() - began} | task.scores(network)

@@ -161,12 +161,10 @@ def evaluate(
     """Accuracy on the test split of `data`, or on all of it, less the model's training images."""
     session = _session(run)
     from .deploy import evaluation
-    from .deploy.origin import Origin
 
     path = expanded(run) if isinstance(run, str | os.PathLike) else run.folder
-    origin = Origin.read(path if path.is_dir() else path.parent)
     folders = expanded(data_dir), expanded(cache_dir)
-    return evaluation.evaluate(session, origin, _data(data), *folders)
+    return evaluation.evaluate(session, evaluation.seen_by(session, path), _data(data), *folders)
 
 
 def export(
@@ -195,7 +193,7 @@ def add_class(
     files, model = images_in(each_path(paths)), _classifier(run)
     from .deploy import adding
 
-    _warn(adding.add_class(model, name, files, expanded(out)))
+    _warn(adding.add_class(model, name, files, expanded(out))[1])
     return expanded(out)
 
 

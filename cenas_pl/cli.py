@@ -23,6 +23,7 @@ from .config.grid import parse_grid
 from .config.parser import Parser, parse_config
 from .errors import UserError
 from .files import MAX_JSON_BYTES, reading
+from .text import cell, one_line
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -93,9 +94,10 @@ def predict(options: Namespace) -> None:
             _tell(result)
             continue
         if not labelled:
-            rows.writerow(["path", "label", "confidence"])
-        path, label = printing.cell(result.path), printing.cell(result.label)
-        rows.writerow([path, label, f"{result.confidence:.4f}"])
+            rows.writerow(["path", "label", "confidence", "familiar"])
+        path, label = cell(result.path), cell(result.label)
+        familiar = {True: "true", False: "false", None: ""}[result.familiar]
+        rows.writerow([path, label, f"{result.confidence:.4f}", familiar])
         labelled += 1
     if not labelled:
         raise UserError(f"none of the {len(files)} files could be read")
@@ -103,7 +105,7 @@ def predict(options: Namespace) -> None:
 
 def evaluate(options: Namespace) -> None:
     result = api.evaluate(options.run, options.data, **_folders(options))
-    _tell(*result.skipped, *result.notes)
+    _tell(*result.skipped, *result.notes, *(f"Warning: {each}" for each in result.warnings))
     skipped = [file._asdict() for file in result.skipped]
     print(_json(result, skipped=skipped) if options.json else printing.evaluation_summary(result))
 
@@ -117,7 +119,8 @@ def add_class(options: Namespace) -> None:
     files, model = images_in(options.paths), api.load(options.run)
     from .deploy import adding
 
-    _tell(*adding.add_class(model, options.name, files, options.out))
+    lost, skipped = adding.add_class(model, options.name, files, options.out)
+    _tell(*skipped, f"The old classes lose an estimated {100 * lost:.1f} points of accuracy.")
     print(options.out)
 
 
@@ -139,7 +142,7 @@ def _json(result: Any, **replaced: object) -> str:
 
 def _tell(*messages: object) -> None:
     for message in messages:
-        print(printing.one_line(message), file=sys.stderr)
+        print(one_line(message), file=sys.stderr)
 
 
 def _parser() -> Parser:

@@ -1,27 +1,12 @@
-"""Results as text for a terminal or a spreadsheet. Names in them stay text."""
+"""Results as text for a terminal."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .deploy.results import Evaluation, Export
+from .text import one_line
 
-_CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029]")
-# Spreadsheets in much of Europe also start a cell after a semicolon.
-_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@])")
-_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 _INTERVAL = "test_accuracy_interval"
-
-
-def one_line(text: object) -> str:
-    """With line breaks and terminal codes spelled out."""
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(text))
-
-
-def cell(text: object) -> str:
-    """An apostrophe keeps a spreadsheet from running a name as a formula."""
-    line = one_line(text)
-    return line if _NUMBER.fullmatch(line) else _FORMULA.sub(r"\1'", line)
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:
@@ -55,11 +40,14 @@ def run_summary(result: Mapping[str, Any]) -> str:
 
 def evaluation_summary(evaluation: Evaluation) -> str:
     rows = [[name, c.images, _percent(c.accuracy)] for name, c in evaluation.classes.items()]
+    without = f"\naccuracy without {evaluation.copies:,} copies of training images "
+    without += _percent(evaluation.accuracy_without_copies)
     return (
         f"{table([['class', 'images', 'accuracy'], *rows])}\n\n"
         f"accuracy {evaluation.accuracy:.2%} on {evaluation.images:,} images "
         f"(95% interval {_interval(*evaluation.accuracy_interval)}), "
         f"mean over classes {evaluation.class_mean_accuracy:.2%}"
+        f"{without if evaluation.copies else ''}"
     )
 
 

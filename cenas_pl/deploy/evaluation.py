@@ -11,30 +11,32 @@ from datamodules.images.named import NAMES
 from datamodules.images.splits import labelled
 
 from ..errors import UserError
-from .accuracy import accuracy_interval
+from .accuracy import accuracy_interval, accuracy_without, shortcomings
 from .origin import Origin
 from .outputs import outputs
 from .prediction import require_finite
 from .results import ClassAccuracy, Evaluation
 from .runtime import Session
+from .seen import Seen
 
 
 def evaluate(
-    session: Session, origin: Origin | None, data: str | Path, data_dir: Path, cache_dir: Path
+    session: Session, seen: Seen, data: str | Path, data_dir: Path, cache_dir: Path
 ) -> Evaluation:
     images, names, skipped = labelled(
         data, input=session.input, data_dir=data_dir, cache_dir=cache_dir
     )
-    images, notes = testable(images, names, session.classes, origin)
+    images, notes = testable(images, names, session.classes, seen)
 
     logits, labels = outputs(session, images).numpy(), images.labels.numpy()
     require_finite(logits)
+    predicted, groups, copies = logits.argmax(1), groups_of(images, data), seen.resembles(images)
     counts = np.bincount(labels, minlength=len(session.classes))
-    right = np.bincount(labels[logits.argmax(1) == labels], minlength=len(session.classes))
+    right = np.bincount(labels[predicted == labels], minlength=len(session.classes))
     return Evaluation(
         images=len(labels),
         accuracy=float(right.sum() / len(labels)),
-        accuracy_interval=accuracy_interval(logits.argmax(1) == labels, groups_of(images, data)),
+        accuracy_interval=accuracy_interval(predicted == labels, groups),
         class_mean_accuracy=float(np.mean(right[counts > 0] / counts[counts > 0])),
         classes={
             name: ClassAccuracy(int(count), float(hits / count) if count else None)
@@ -42,7 +44,18 @@ def evaluate(
         },
         skipped=skipped,
         notes=notes,
+        copies=int(copies.sum()),
+        accuracy_without_copies=accuracy_without(predicted == labels, copies),
+        warnings=shortcomings(labels, predicted, session.classes, groups),
     )
+
+
+def seen_by(session: Session, path: Path) -> Seen:
+    """The training images of a run folder or an exported file. Its run knows more than a file."""
+    origin = Origin.read(path if path.is_dir() else path.parent)
+    if origin and (path.is_dir() or not session.seen.keys or session.seen.keys == origin.seen.keys):
+        return origin.seen
+    return session.seen
 
 
 def groups_of(images: Images, data: object) -> np.ndarray:
@@ -52,7 +65,7 @@ def groups_of(images: Images, data: object) -> np.ndarray:
 
 
 def testable(
-    images: Images, names: list[str], classes: list[str], origin: Origin | None
+    images: Images, names: list[str], classes: list[str], seen: Seen
 ) -> tuple[Images, list[str]]:
     """The images that can test a model of these `classes`, relabelled, and notes on the others."""
     mapping = match_classes(names, classes)
@@ -68,10 +81,10 @@ def testable(
         notes.append(
             f"Left out {(~kept).sum()} images of classes that the model lacks: {strangers}."
         )
-    if origin and (seen := kept & origin.trained_on(images)).any():
-        if (kept & ~seen).any():
-            kept &= ~seen
-            notes.append(f"Left out {seen.sum()} images that the model was trained on.")
+    if (trained := kept & seen.includes(images)).any():
+        if (kept & ~trained).any():
+            kept &= ~trained
+            notes.append(f"Left out {trained.sum()} images that the model was trained on.")
         else:
             notes.append("The model was trained on all these images: this is training accuracy.")
     return images.relabelled(labels).subset(kept), notes

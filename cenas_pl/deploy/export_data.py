@@ -15,7 +15,7 @@ from datamodules.images.splits import ImageSplits
 
 from ..models.saved import Model
 from .evaluation import testable
-from .origin import Origin
+from .origin import Origin, seen_of
 
 CHECK_IMAGES = 10_000
 PROJECT_DEPTH = 4
@@ -61,7 +61,7 @@ def find_data(model: Model, data: str | Path | None, data_dir: Path, cache_dir: 
         wanted = "the run's images" + (f", which were at {origin.data!r}" if origin else "")
         note = f"Accuracy is not measured. For that, give {wanted}, as --data."
         return ExportData(_sample_photos(input), None, [note], wanted)
-    test, notes = testable(splits.test, splits.classes, model.classes, origin)
+    test, notes = testable(splits.test, splits.classes, model.classes, seen_of(model.folder))
     return ExportData(test.sample(CHECK_IMAGES).resized(input), splits.train, notes)
 
 
@@ -92,7 +92,7 @@ def _moved(origin: Origin, folder: Path, cache_dir: Path) -> ImageSplits | None:
     with suppress(DataError):
         if moved.at_hand():
             splits = _read(moved, cache_dir)
-            return splits if origin.trained_on(splits.train).mean() > 0.5 else None
+            return splits if origin.seen.includes(splits.train).mean() > 0.5 else None
     return None
 
 

@@ -25,6 +25,7 @@ from .micro.quantised import Quantised
 from .micro.quantising import quantise
 from .micro.storing import FILE, load_quantised, save_quantised
 from .onnx_writer import to_onnx
+from .origin import seen_of
 from .outputs import outputs
 from .runtime import Session
 
@@ -35,11 +36,12 @@ MOST_ACCURACY_LOST = 0.05
 
 def draft_int8(model: Model, format: str, path: Path, data: ExportData, wanted: Tensor) -> Draft:
     """The export, if it is near enough to the float network, whose logits are `wanted`."""
-    network = model.classifier()
+    network, seen = model.classifier(), seen_of(model.folder)
     if format == "onnx-int8" and not isinstance(network, GraphNetwork):
         from .quantization import to_int8
 
-        draft = _onnx(to_int8(to_onnx(network, model.classes), _training_images(data)), path, data)
+        content = to_int8(to_onnx(network, model.classes, seen=seen), _training_images(data))
+        draft = _onnx(content, path, data)
         _refuse_collapse(0.0, draft.logits, wanted, data)
         return draft
 
@@ -47,7 +49,7 @@ def draft_int8(model: Model, format: str, path: Path, data: ExportData, wanted: 
     if quantised is None:
         quantised = quantise(network, _training_images(data))
     if format == "onnx-int8":
-        draft = _onnx(to_onnx_int8(quantised, model.classes), path, data)
+        draft = _onnx(to_onnx_int8(quantised, model.classes, seen), path, data)
     else:
         draft = _tflite(quantised, model.classes, format, path, data)
     _refuse_collapse(quantised.damage, draft.logits, wanted, data)

@@ -5,13 +5,14 @@ import warnings
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from datamodules.images.images import Images
 
 from ..errors import UserError
 from ..files import write_atomically
 from ..models.base import ImageNetwork
+from ..models.familiarity import Watched
 from ..models.saved import Model
 from .export_data import Draft, find_data
 from .latency import onnx_latency_ms, quartile_ms
@@ -19,7 +20,8 @@ from .micro.c_source import c_paths
 from .micro.labels import LABELS, labels_file
 from .micro.ops import require_graph
 from .onnx_writer import to_onnx
-from .outputs import Forward, outputs
+from .origin import seen_of
+from .outputs import Forward, outputs, require_same
 from .results import Export
 from .runtime import Session, metadata_for
 
@@ -30,8 +32,6 @@ FILES = {
     "tflite": "model.tflite",
     "c": "model.c",
 }
-TOLERANCE = 1e-3
-"""As a share of the largest logit, for the exports that compute in float."""
 
 
 def export(
@@ -84,7 +84,7 @@ def export(
 
 def _require_free(out: Path, format: str, classes: list[str]) -> None:
     """Neither `out` nor a file beside it may replace something of the user's."""
-    for path in c_paths(out) if format == "c" else [out]:
+    for path in c_paths(out) if format == "c" else [out, *[_watched_path(out)] * (format == "pt2")]:
         if path.exists():
             raise UserError(f"{path} exists; choose another --out")
     if out.suffix.lower() != (suffix := Path(FILES[format]).suffix):
@@ -95,34 +95,36 @@ def _require_free(out: Path, format: str, classes: list[str]) -> None:
 
 
 def _draft_float(model: Model, format: str, path: Path, images: Images) -> Draft:
-    network = model.classifier()
+    network, seen, beside = model.classifier(), seen_of(model.folder), {}
     if format == "pt2":
-        content = _to_pt2(network, model.classes)
+        metadata = metadata_for(model.classes, network.input, seen)
+        content = _to_pt2(network, network, metadata)
+        if model.familiarity:
+            watched = Watched(network, model.familiarity)
+            beside[_watched_path(path)] = _to_pt2(watched, network, metadata)
         forward = _from_pt2(content)
         latency = _torch_latency_ms(forward, network.example())
     else:
-        content = to_onnx(network, model.classes)
+        content = to_onnx(network, model.classes, model.familiarity, seen)
         forward, latency = Session(content), onnx_latency_ms(content)
-    return Draft({path: content}, len(content), outputs(forward, images), latency)
-
-
-def require_same(exported: Tensor, wanted: Tensor) -> None:
-    difference = float((exported - wanted).abs().max() / wanted.abs().max().clamp(min=1))
-    if not difference <= TOLERANCE:
-        raise RuntimeError(f"the export's logits differ from PyTorch's by {difference:.2%}")
+    return Draft({path: content} | beside, len(content), outputs(forward, images), latency)
 
 
 def _share(hits: Tensor) -> float:
     return float(hits.double().mean())
 
 
-def _to_pt2(network: ImageNetwork, classes: list[str]) -> bytes:
+def _watched_path(path: Path) -> Path:
+    """Of the second pt2 file, which also gives the strangeness."""
+    return path.with_suffix(".familiar.pt2")
+
+
+def _to_pt2(module: nn.Module, network: ImageNetwork, metadata: dict[str, str]) -> bytes:
     # The example is saved in the file, and a batch of one would be taken as fixed.
     example = network.example().repeat(2, 1, 1, 1).to(network.device)
-    program = torch.export.export(network, (example,), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+    program = torch.export.export(module, (example,), dynamic_shapes=({0: torch.export.Dim.AUTO},))
     file = io.BytesIO()
-    extra = metadata_for(classes, network.input)
-    torch.export.save(program, file, extra_files=extra)
+    torch.export.save(program, file, extra_files=metadata)
     return file.getvalue()
 
 

@@ -1,4 +1,6 @@
-"""The output row of a new class, from its features and Gaussian stand-ins for the old classes."""
+"""The output row of a new class, from its features and stand-ins for the old classes' images."""
+
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -6,60 +8,89 @@ import torch.nn.functional as F
 from scipy.optimize import minimize
 from torch import Tensor
 
-from .statistics import Statistics
+from ..models.base import ImageNetwork
+from .stand_ins import StandIns, logits_of
 
-STAND_INS = 4000
-STEPS = 30
-SHRINKAGE = 0.2
-DECAY = 0.05
+STEPS = 25
+SHRINKAGE = 0.5
+DECAY = 0.03
 LEAN = 2.0
 """Added to the fitted bias, since unseen images of the class score below the fitted ones."""
-SPREAD = 1.5
-"""Unseen images of the old classes scatter about this much wider than their Gaussians."""
-TAKEN = 0.017
-"""The share of them that a class of 20 examples may take: more with more, less among many."""
+MOST_LOST, MOST_LOST_HELD_OUT = 0.012, 0.018
+"""The class-mean accuracy that the two kinds of stand-in may lose to the new class."""
+SHIFTS = torch.linspace(0, 8, 400) ** 2
+"""What may be taken off the bias to keep to that."""
 
 
-def solve_row(
-    features: Tensor, old: Statistics, weight: Tensor, bias: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The row and bias of an output that beats the old ones, `weight` and `bias`, on `features`."""
-    generator = torch.Generator().manual_seed(0)
-    means = old.means[torch.linspace(0, len(old.means) - 1e-2, STAND_INS).long()]
-    noise = torch.randn(2, *means.shape, generator=generator) @ _root(old.covariance, 1e-3).T
-
-    # The fit is in coordinates where the old classes are round, so that one decay suits all.
-    points, centre = torch.cat([means + noise[0], features]), old.means.mean(0)
-    root = _root(old.covariance, SHRINKAGE)
-    whitened = torch.linalg.solve_triangular(root.T, points - centre, upper=True, left=False)
-    row, shift = _logistic(whitened, F.linear(points, weight, bias).logsumexp(1))
-    row = torch.linalg.solve_triangular(root.T, row[:, None], upper=True)[:, 0]
-
-    unseen = means + SPREAD * noise[1]
-    taken = TAKEN * min(len(features) / 20, 10) ** 0.25 * min(1, 10 / len(old.means))
-    most = (F.linear(unseen, weight, bias).amax(1) - unseen @ row).quantile(taken)
-    return row, torch.minimum(shift - centre @ row + LEAN, most)
+@dataclass(frozen=True)
+class Row:
+    weights: Tensor
+    bias: Tensor
+    lost: float
+    """An estimate of the class-mean accuracy that the old classes lose."""
 
 
-def _logistic(points: Tensor, rivals: Tensor) -> tuple[Tensor, Tensor]:
-    """A row and bias that lose to `rivals` on the stand-ins, which come first, and win after."""
+def solve_row(network: ImageNetwork, features: Tensor, old: StandIns) -> Row:
+    """An output that beats the network's own on `features`, and seldom on `old`.
+
+    It is the mean of a fit without each fold, so that each stand-in also tests a fit that has not
+    seen it. Those tests cap the bias.
+    """
+    logits, new_logits = old.logits(network), logits_of(network, features)
+    margins, fits = torch.empty(len(logits)), []
+    for fold in old.folds.unique():
+        tested = old.folds == fold
+        others = ~tested & ~old.held_out
+        fitted = old.where(others if others.any() else ~old.held_out)
+        rivals = torch.cat([fitted.logits(network), new_logits]).logsumexp(1)
+        weights, bias = _fit(fitted, features, rivals)
+        margins[tested] = old.features[tested] @ weights + bias - logits[tested].amax(1)
+        fits.append((weights, bias))
+
+    right, shifts = logits.argmax(1) == old.labels, LEAN - SHIFTS
+    kinds = {MOST_LOST: ~old.held_out, MOST_LOST_HELD_OUT: old.held_out}
+    losses = {
+        most: _losses(margins[rows], old.where(rows).weights * right[rows], shifts)
+        for most, rows in kinds.items()
+        if rows.any()
+    }
+    chosen = min(len(shifts) - 1, max(int((lost > most).sum()) for most, lost in losses.items()))
+    weights, bias = (torch.stack(parts).mean(0) for parts in zip(*fits, strict=True))
+    lost = sum(float(each[chosen]) for each in losses.values()) / len(losses)
+    return Row(weights, bias + shifts[chosen], lost)
+
+
+def _losses(margins: Tensor, stakes: Tensor, shifts: Tensor) -> Tensor:
+    """For each shift of the margins, the stakes of those that turn positive.
+
+    The margins are smoothed by Silverman's rule, since the tail of a few dozen is mostly luck.
+    """
+    width = margins.std(correction=0) * len(margins) ** -0.2 + 1e-6
+    return torch.special.ndtr((margins + shifts[:, None]) / width) @ stakes
+
+
+def _fit(old: StandIns, new: Tensor, rivals: Tensor) -> tuple[Tensor, Tensor]:
+    """Logistic regression, in coordinates where `old` is round so that one decay suits all."""
+    centre = old.features.mean(0)
+    points = torch.cat([old.features, new]) - centre
+    covariance = (points[: -len(new)].T @ points[: -len(new)] / len(old.labels)).double()
+    variances = covariance.diag()
+    ridge = SHRINKAGE * (variances + 0.01 * variances.mean() + 1e-8)
+    root = torch.linalg.cholesky(covariance + ridge.diag()).float()
+    whitened = torch.linalg.solve_triangular(root.T, points, upper=True, left=False)
+    signs = torch.cat([torch.ones(len(old.labels)), -torch.ones(len(new))])
+    shares = torch.cat([old.weights, torch.full([len(new)], 1 / len(new))])
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-        row, shift = torch.from_numpy(values).float().tensor_split([-1])
-        old, new = (points @ row + shift - rivals).tensor_split([STAND_INS])
-        value = F.softplus(old).mean() + F.softplus(-new).mean() + DECAY * row @ row
-        slopes = torch.cat([old.sigmoid() / len(old), -(-new).sigmoid() / len(new)])
-        gradient = torch.cat([slopes @ points + 2 * DECAY * row, slopes.sum()[None]])
-        return float(value), gradient.double().numpy()
+        row, bias = torch.from_numpy(values).float().tensor_split([-1])
+        errors = signs * (whitened @ row + bias - rivals)
+        slopes = shares * signs * errors.sigmoid()
+        gradient = torch.cat([slopes @ whitened + 2 * DECAY * row, slopes.sum()[None]])
+        return float(shares @ F.softplus(errors) + DECAY * row @ row), gradient.double().numpy()
 
     # PyTorch's optimisers take seconds to import on first use.
     start = np.zeros(points.shape[1] + 1)
     found = minimize(loss, start, method="L-BFGS-B", jac=True, options={"maxiter": STEPS})
     values = torch.from_numpy(found.x).float()
-    return values[:-1], values[-1]
-
-
-def _root(covariance: Tensor, shrinkage: float) -> Tensor:
-    variances = covariance.diag().double()
-    ridge = shrinkage * (variances + 0.01 * variances.mean() + 1e-8)
-    return torch.linalg.cholesky(covariance.double() + ridge.diag()).float()
+    row = torch.linalg.solve_triangular(root.T, values[:-1, None], upper=True)[:, 0]
+    return row, values[-1] - centre @ row

@@ -14,9 +14,11 @@ from onnx import helper, numpy_helper
 from torch import Tensor
 
 from ..models.base import ImageNetwork
+from ..models.familiarity import Familiarity, Watched
 from ..models.graph import INPUT, Graph, GraphNetwork, Shape
 from ..models.grown import GrownNetwork, output_rows
 from .runtime import metadata_for, sealed
+from .seen import Seen
 
 OPSET, IR_VERSION = 17, 8
 
@@ -31,30 +33,40 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
 _PLAIN = {"add": "Add", "mul": "Mul", "mean": "GlobalAveragePool", "identity": "Identity"}
 
 
-def to_onnx(network: ImageNetwork, classes: Sequence[str] = ()) -> bytes:
-    with torch.no_grad():
-        model = _written(network) if isinstance(network, GraphNetwork) else _traced(network)
-    return sealed(model, metadata_for(classes, network.input))
+@torch.no_grad()
+def to_onnx(
+    network: ImageNetwork,
+    classes: Sequence[str] = (),
+    familiarity: Familiarity | None = None,
+    seen: Seen | None = None,
+) -> bytes:
+    """With a `familiarity`, it has the second output `strangeness`."""
+    if isinstance(network, GraphNetwork):
+        model = _written(network, familiarity)
+    else:
+        model = _traced(network, familiarity)
+    return sealed(model, metadata_for(classes, network.input, seen))
 
 
-def _traced(network: ImageNetwork) -> onnx.ModelProto:
+def _traced(network: ImageNetwork, familiarity: Familiarity | None) -> onnx.ModelProto:
     """By the TorchScript exporter, which takes a tenth of the time of the newer one."""
     file: Any = io.BytesIO()
+    own, names = copy.deepcopy(network).cpu(), ["logits", *["strangeness"] * bool(familiarity)]
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            copy.deepcopy(network).cpu().eval(),
+            (Watched(own, familiarity) if familiarity else own).eval(),
             (network.example(),),
             file,
             input_names=["images"],
-            output_names=["logits"],
-            dynamic_axes={"images": {0: "batch"}, "logits": {0: "batch"}},
+            output_names=names,
+            dynamic_axes={name: {0: "batch"} for name in ("images", *names)},
             opset_version=OPSET,
             dynamo=False,
         )
     return onnx.load_model_from_string(file.getvalue())
 
 
-def _written(network: GraphNetwork) -> onnx.ModelProto:
+def _written(network: GraphNetwork, familiarity: Familiarity | None) -> onnx.ModelProto:
     """Layer by layer, with the norms folded in, which takes milliseconds."""
     graph, writer = network.architecture, OnnxWriter()
     outputs = {INPUT: writer.op("Mul", writer.op("Sub", "images", network.mean), 1 / network.std)}
@@ -63,6 +75,9 @@ def _written(network: GraphNetwork) -> onnx.ModelProto:
         inputs = [outputs[name] for name in layer.inputs]
         x = writer.unit(network.units[layer.name], inputs, shapes[layer.inputs[0]])
         outputs[layer.name] = x = writer.activate(x, layer.activation)
+    if familiarity:
+        maps = [outputs[name.removeprefix("units.")] for name in familiarity.layers]
+        writer.strangeness(maps, familiarity)
     rows: Tensor = network.head.weight
     if isinstance(network, GrownNetwork):
         taps = [outputs[graph.layers[tap].name] for tap in network.architecture.taps]
@@ -95,6 +110,18 @@ class OnnxWriter:
         self.constants.append(numpy_helper.from_array(array, f"constant_{len(self.constants)}"))
         return self.constants[-1].name
 
+    def strangeness(self, maps: list[str], familiarity: Familiarity) -> None:
+        """Add the output of `Familiarity.strangeness`."""
+        op, axes = self.op, self.constant(familiarity.axes)
+        centred = [op("Sub", x, op("GlobalAveragePool", x)) for x in maps]
+        x = op("Concat", *(op("GlobalAveragePool", op("Mul", x, x)) for x in centred), axis=1)
+        x = op("Mul", op("Log", op("Add", op("Flatten", x), familiarity.floor)), familiarity.scale)
+        x = op("Sub", x, op("Gemm", op("Gemm", x, axes), axes, transB=1))
+        x = op("Sub", op("Unsqueeze", x, np.array([1], np.int64)), familiarity.centres)
+        x = op("Div", op("ReduceSumSquare", x, axes=[2], keepdims=0), familiarity.limits)
+        op("ReduceMin", x, axes=[1], keepdims=0)
+        self.nodes[-1].output[0] = "strangeness"
+
     def model(self, graph: Graph) -> onnx.ModelProto:
         """The finished model, whose last node gives the logits."""
 
@@ -103,7 +130,9 @@ class OnnxWriter:
 
         self.nodes[-1].output[0] = "logits"
         height, width, colours = graph.input.shape
-        ports = port("images", colours, height, width), port("logits", graph.classes)
+        watched = any(node.output[0] == "strangeness" for node in self.nodes)
+        results = port("logits", graph.classes) + port("strangeness") * watched
+        ports = port("images", colours, height, width), results
         return helper.make_model(
             helper.make_graph(self.nodes, "cenas", *ports, self.constants),
             opset_imports=[helper.make_opsetid("", OPSET)],

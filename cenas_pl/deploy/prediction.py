@@ -33,8 +33,12 @@ def open_session(run: Path) -> Session:
 
 def session_of(model: "Model") -> Session:
     from .onnx_writer import to_onnx
+    from .outputs import require_same_on_a_pattern
 
-    return Session(to_onnx(model.classifier(), model.classes))
+    network = model.classifier()
+    session = Session(to_onnx(network, model.classes, model.familiarity))
+    require_same_on_a_pattern(session, network)
+    return session
 
 
 def images_in(paths: Iterable[Path]) -> list[Path]:
@@ -51,11 +55,14 @@ def predictions(session: Session, files: list[Path]) -> Iterator[Prediction | Sk
         yield from (Skipped(path, image) for path, image in batch if isinstance(image, str))
         if readable := [(path, image) for path, image in batch if not isinstance(image, str)]:
             paths, images = zip(*readable, strict=True)
-            logits = session(np.stack(images).transpose(0, 3, 1, 2) / np.float32(255))
+            logits, strangeness = session.run(
+                np.stack(images).transpose(0, 3, 1, 2) / np.float32(255)
+            )
             require_finite(logits)
             confidences = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
-            for path, label, confidence in zip(paths, logits.argmax(1), confidences, strict=True):
-                yield Prediction(path, session.classes[label], float(confidence))
+            labels = [session.classes[label] for label in logits.argmax(1)]
+            familiar = [None] * len(paths) if strangeness is None else (strangeness <= 1).tolist()
+            yield from map(Prediction, paths, labels, confidences.tolist(), familiar)
 
 
 def require_finite(logits: np.ndarray) -> None:

@@ -31,7 +31,9 @@ def to_int8(content: bytes, images: Images) -> bytes:
             reduce_range=True,  # x86 without VNNI overflows on weights of the full eight bits.
             activation_type=QuantType.QUInt8,
         )
-        return sealed(onnx.load(result), metadata_for(original.classes, original.input))
+        return sealed(
+            onnx.load(result), metadata_for(original.classes, original.input, original.seen)
+        )
 
 
 class _Batches(CalibrationDataReader):

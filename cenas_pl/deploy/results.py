@@ -18,7 +18,9 @@ class Prediction:
     path: Path
     label: str
     confidence: float
-    """The label's softmax probability."""
+    """The label's softmax probability, which the run calibrated on held-out images."""
+    familiar: bool | None
+    """Whether it is like the training images. None for a model or file that cannot tell."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,18 @@ class Evaluation:
     images: int
     accuracy: float
     accuracy_interval: tuple[float, float]
-    """The 95% Wilson interval."""
+    """The 95% Wilson interval, with copies and the frames of a burst counted once."""
     class_mean_accuracy: float
     classes: dict[str, ClassAccuracy]
     skipped: list[Skipped]
     notes: list[str]
     """Which images were left out, and why."""
+    copies: int
+    """How many of the images are edited copies of training images."""
+    accuracy_without_copies: float | None
+    """None if all are."""
+    warnings: list[str]
+    """That it is no better than naming the commonest class, or mostly misses a class."""
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from datamodules.images.reader import usable_cores
 
 from ..files import MAX_MODEL_BYTES, reading
 from ..models.card import input_of_format_1
+from .seen import Seen
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -55,6 +56,8 @@ class Session:
         width = self.session.get_inputs()[0].shape[-1]
         described = json.loads(metadata.get("input", "null")) or input_of_format_1(width)
         self.input = msgspec.convert(described, Input)
+        self.seen = Seen.from_json(metadata.get("seen", "{}"))
+        self.outputs = [output.name for output in self.session.get_outputs()]
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -63,8 +66,11 @@ class Session:
             _vet(_model_message().FromString(content))
             session = cls(content, trusted=False)
             named = all(isinstance(name, str) for name in session.classes)
-            if not named or session(session.blank()).shape != (1, len(session.classes)):
+            logits, strangeness = session.run(session.blank())
+            if not named or logits.shape != (1, len(session.classes)):
                 raise ValueError("it needs one class name for each output")
+            if strangeness is not None and strangeness.shape != (1,):
+                raise ValueError("it needs one strangeness for each image")
         return session
 
     @property
@@ -72,17 +78,22 @@ class Session:
         return max(1, BATCH_VALUES // self.input.values)
 
     def __call__(self, images: ArrayLike) -> np.ndarray:
-        return self.session.run(None, {"images": np.ascontiguousarray(images)})[0]
+        return self.run(images)[0]
+
+    def run(self, images: ArrayLike) -> tuple[np.ndarray, np.ndarray | None]:
+        """The logits, and each image's strangeness if the file gives that."""
+        values = self.session.run(None, {"images": np.ascontiguousarray(images)})
+        return values[0], dict(zip(self.outputs, values, strict=True)).get("strangeness")
 
     def blank(self) -> np.ndarray:
         height, width, colours = self.input.shape
         return np.full((1, colours, height, width), 0.5, np.float32)
 
 
-def metadata_for(classes: Sequence[str], input: Input) -> dict[str, str]:
+def metadata_for(classes: Sequence[str], input: Input, seen: Seen | None = None) -> dict[str, str]:
     """What an exported file says of itself."""
     described = {"classes": json.dumps(list(classes)), "input": json.dumps(asdict(input))}
-    return described | {"resize": input.rule}
+    return described | {"resize": input.rule} | ({"seen": seen.for_export()} if seen else {})
 
 
 def sealed(model: "ModelProto", metadata: dict[str, str]) -> bytes:

@@ -15,6 +15,15 @@ _IMAGE_NETWORKS_OF_FORMAT_1 = ("graph", "grown", "amoebanet", "codeepneat", "rou
 
 
 @dataclass(frozen=True)
+class SavedFamiliarity:
+    """See `Familiarity`."""
+
+    layers: tuple[str, ...]
+    tensors: bytes
+    """In the safetensors format."""
+
+
+@dataclass(frozen=True)
 class Card:
     """All that a saved model needs beside its weights."""
 
@@ -26,6 +35,9 @@ class Card:
     architecture: Any
     licences: dict[str, str | None] = field(default_factory=dict)
     """By name, the trained networks that it comes from or learned from, and their licences."""
+    budget: dict[str, float] = field(default_factory=dict)
+    """The limits of its run, which an added class keeps to."""
+    familiarity: SavedFamiliarity | None = None
 
 
 @dataclass(frozen=True)

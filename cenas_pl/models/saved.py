@@ -23,6 +23,7 @@ from ..errors import UserError
 from ..files import MAX_MODEL_BYTES, blaming, reading, write_atomically, write_json
 from .base import ImageNetwork, Network
 from .card import FORMAT, Card, read_card
+from .familiarity import Familiarity
 from .graph import Graph
 from .kinds import kind_of, network_type_of
 
@@ -38,7 +39,9 @@ class Model(nn.Module):
         super().__init__()
         self.network, self.folder = network, folder
         self.classes, self.preprocessing = card.classes, card.preprocessing
-        self.licences = card.licences
+        self.licences, self.budget = card.licences, card.budget
+        saved = card.familiarity
+        self.familiarity = Familiarity.restored(saved, self.classifier()) if saved else None
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
         return self.network(*inputs, **options)
@@ -70,6 +73,8 @@ def save_model(
     classes: Sequence[str],
     preprocessing: dict[str, Any],
     licences: Mapping[str, str | None] | None = None,
+    budget: Mapping[str, float] | None = None,
+    familiarity: Familiarity | None = None,
 ) -> None:
     plain = torch.contiguous_format
     weights = safetensors.torch.save(
@@ -80,9 +85,8 @@ def save_model(
     checksum = hashlib.sha256(weights).hexdigest()
     write_atomically(folder / "model.safetensors", weights)
     kind, architecture = kind_of(type(network)), network.architecture
-    card = Card(
-        FORMAT, kind, [*classes], preprocessing, checksum, architecture, {**(licences or {})}
-    )
+    facts = {**(licences or {})}, {**(budget or {})}, familiarity.saved() if familiarity else None
+    card = Card(FORMAT, kind, [*classes], preprocessing, checksum, architecture, *facts)
     write_json(folder / "model.json", card)
 
 
@@ -103,7 +107,7 @@ def load(run: str | PathLike[str]) -> Model:
             with torch.no_grad():
                 if network(network.example()).shape != (1, len(card.classes)):
                     raise ValueError("it needs one class name for each output")
-    return Model(network, card, folder).eval()
+        return Model(network, card, folder).eval()
 
 
 def _skeleton(network_type: type[Network], architecture: Any) -> Network:

@@ -1,4 +1,4 @@
-"""The end of a run: test, save, export and report. The models are chosen by now."""
+"""The end of a run: calibrate, test, save, export and report. The models are chosen by now."""
 
 import time
 from collections.abc import Sequence
@@ -8,25 +8,31 @@ from typing import Any
 from evolution.engine import Outcome
 
 from ..console import say
-from ..deploy.exporting import require_same
-from ..deploy.latency import latency_ms, onnx_latency_ms
+from ..deploy.latency import latency_ms
 from ..deploy.micro.footprint import footprint
 from ..deploy.micro.ops import require_graph
-from ..deploy.onnx_writer import to_onnx
-from ..deploy.origin import Origin
-from ..deploy.outputs import outputs
-from ..deploy.runtime import Session
-from ..deploy.statistics import Statistics
-from ..files import write_atomically, write_json
+from ..files import write_json
 from ..models.base import ImageNetwork, Network
 from ..models.saved import save_model
 from ..running.run import Run
 from ..systems.base import Finalist, Prepared, System
 from ..systems.images import ImageTask
-from .int8 import deliver_int8
+from ..text import one_line
+from .classifier import Classifier
+from .int8 import QUANTISING_EXAMPLES, deliver_int8
 from .reporting import write_report
+from .suspects import Suspect, find_suspects, write_suspects
 
-CHECK_IMAGES = 16
+DEPLOYMENT_EXAMPLES = 2000
+"""About how many images are run for add-class and `familiar`."""
+
+
+def delivery_examples(system: System) -> int:
+    """About how many examples pass through a network at the end, beside the test set."""
+    if not isinstance(system, ImageTask):
+        return 0
+    count, int8 = len(system.data.train), system.config.budget.for_microcontroller
+    return count + min(5 * count, DEPLOYMENT_EXAMPLES) + int8 * QUANTISING_EXAMPLES
 
 
 def deliver(
@@ -42,6 +48,7 @@ def deliver(
         _save(system, prepared, finalist, run.folder / path)
         for finalist, path in zip(finalists, paths, strict=True)
     ]
+    suspects = _suspects(system, finalists[0].network, run.folder)
     result = {
         "model": models[0],
         "baseline": None if baseline is None else _baseline_figures(system, baseline),
@@ -55,8 +62,8 @@ def deliver(
         "seconds": time.monotonic() - run.began,
     }
     for warning in models[0].get("warnings", ()):
-        say(f"Warning: {warning}")
-    write_report(system, prepared, run.folder, finalists[0], result)
+        say(f"Warning: {one_line(warning)}")
+    write_report(system, prepared, run.folder, finalists[0], result, suspects)
     result["seconds"] = time.monotonic() - run.began
     run.tracker.summarise(result)
     write_json(run.folder / "result.json", result)
@@ -64,19 +71,42 @@ def deliver(
 
 def _save(system: System, prepared: Prepared, finalist: Finalist, folder: Path) -> dict[str, Any]:
     """Write a finalist and any classifiers within it, and return its figures."""
-    network, licences, config = finalist.network, prepared.licences(finalist), prepared.config
+    network, licences = finalist.network, prepared.licences(finalist)
+    classifiers = _classifiers(system, finalist, folder)
+    for classifier in classifiers:
+        classifier.calibrate()
+    # First, so that nothing that follows can cost the user the model.
     save_model(folder, network, system.classes, system.preprocessing(), licences)
-    figures = system.test(network) | network.cost()
+    figures: dict[str, Any] = system.test(network) | network.cost()
+    problems = [p for each in classifiers for p in each.write(system.preprocessing(), licences)]
     if isinstance(network, ImageNetwork) and isinstance(system, ImageTask):
-        figures["latency_ms"] = onnx_latency_ms(
-            _write_for_deployment(folder, network, system, config.finetune.flip)
-        )
-        if config.budget.for_microcontroller:
+        figures["latency_ms"] = latency_ms(network)
+        if system.config.budget.for_microcontroller:
             figures |= deliver_int8(folder, require_graph(network), system, figures)
-    for name, (task, part) in system.parts(network).items():
-        save_model(folder / "tasks" / name, part, task.classes, {}, licences)
-        _write_for_deployment(folder / "tasks" / name, part, task, config.finetune.flip)
+    if problems:
+        figures["warnings"] = [*figures.get("warnings", ()), *problems]
     return figures
+
+
+def _classifiers(system: System, finalist: Finalist, folder: Path) -> list[Classifier]:
+    network, earlier = finalist.network, finalist.validated
+    if isinstance(network, ImageNetwork) and isinstance(system, ImageTask):
+        assert earlier is None or isinstance(earlier, ImageNetwork)
+        return [Classifier(system, network, earlier, folder)]
+    before = {name: part for name, (_, part) in system.parts(earlier).items()} if earlier else {}
+    return [
+        Classifier(task, part, before.get(name), folder / "tasks" / name)
+        for name, (task, part) in system.parts(network).items()
+    ]
+
+
+def _suspects(system: System, network: Network, folder: Path) -> list[Suspect]:
+    if not (isinstance(network, ImageNetwork) and isinstance(system, ImageTask)):
+        return []
+    train, classes = system.data.train, system.classes
+    suspects = find_suspects(system.impartial_features(network), train.labels, len(classes))
+    write_suspects(folder, suspects, train, classes)
+    return suspects
 
 
 def _baseline_figures(system: System, network: Network) -> dict[str, Any]:
@@ -87,18 +117,3 @@ def _baseline_figures(system: System, network: Network) -> dict[str, Any]:
         needs = footprint(network.architecture)
         figures |= {"ram": needs.ram, "flash": needs.flash}
     return figures
-
-
-def _write_for_deployment(
-    folder: Path, network: ImageNetwork, task: ImageTask, flip: bool
-) -> bytes:
-    """Write what predict, evaluate, export and add-class need, and return the ONNX file."""
-    train, config = task.data.train, task.config
-    Statistics.measure(network, train, flip, config.trainer).write(folder)
-    Origin.of(config, train.input, train.keys).write(folder)
-
-    exported = to_onnx(network, task.classes)
-    few = train.sample(CHECK_IMAGES).resized(network.input)
-    require_same(outputs(Session(exported), few), outputs(network.cpu(), few))
-    write_atomically(folder / "model.onnx", exported)
-    return exported

@@ -1,5 +1,6 @@
 """Finalists are fine-tuned by successive halving, and the winner on all training data."""
 
+import copy
 import math
 from dataclasses import replace
 
@@ -30,6 +31,8 @@ def finetune(prepared: Prepared, run: Run, finalists: list[Finalist]) -> list[Fi
             run.log_once(f"round-{number}", finalist.record.id, figures)
         finalists = prepared.rank(finalists)[:survivors]
 
+    for finalist in finalists if rounds or prepared.ranked else ():
+        finalist.validated = copy.deepcopy(finalist.network)
     if prepared.ranked:
         finalists[0].scores = prepared.validate(finalists[0].network)
     if retrain:

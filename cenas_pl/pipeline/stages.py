@@ -16,9 +16,8 @@ from ..plugins import system_type
 from ..running.folder import claimed, finished, record_config
 from ..running.run import Run
 from ..systems.base import Finalist, Prepared, System
-from .deliver import deliver
+from .deliver import deliver, delivery_examples
 from .finetune import finetune
-from .int8 import QUANTISING_EXAMPLES
 from .lifetime import check_devices, interruptible, started
 
 
@@ -31,7 +30,7 @@ def run_pipeline(config: Config, began: float) -> Path:
             say(f"{folder} holds this run, finished")
             return folder
         with started(system, folder, began) as run:
-            run.test_examples += QUANTISING_EXAMPLES * config.budget.for_microcontroller
+            run.test_examples += delivery_examples(system)
             prepared = system.prepare(run)
             record_config(folder, prepared.config)
             baseline = prepared.baseline(run)

@@ -28,6 +28,8 @@ class Finalist:
     network: Network
     scores: Tensor | None = None
     """Its latest validation: one score for each example, more being better."""
+    validated: Network | None = None
+    """The network as it was validated, if it was. It has not trained on the validation data."""
 
     @property
     def validation(self) -> float:

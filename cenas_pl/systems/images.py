@@ -1,7 +1,7 @@
 """What all systems that classify one set of images share."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +10,24 @@ import torch
 from torch import Tensor
 
 from datamodules.classification import ImageDataModule
+from datamodules.images.named import NAMES
 from evolution.space import G
 
 from ..config import Config, Recipe
 from ..deploy.accuracy import accuracy_interval, accuracy_without, shortcomings
 from ..deploy.evaluation import groups_of
 from ..deploy.results import input_figures
+from ..deploy.seen import Seen
 from ..errors import UserError
 from ..models.base import ImageNetwork, Network
+from ..models.grown import tapped, taps_of
 from ..training import Job, accuracies, infer
 from ..training.augment import Augmented
 from ..training.scoring import balanced
 from .base import SimpleSystem
+
+MEMORABLE = 5000
+"""Up to about this many training images, a small network learns their labels by heart."""
 
 
 def open_images(config: Config, data: str, **options: Any) -> ImageDataModule:
@@ -29,6 +35,11 @@ def open_images(config: Config, data: str, **options: Any) -> ImageDataModule:
     module = ImageDataModule(data, data_dir=data_dir, cache_dir=cache_dir, **options)
     module.setup()
     return module
+
+
+def seen_in(data: ImageDataModule) -> Seen:
+    """What training on this data shows a network. A named set has no edited copies to look for."""
+    return Seen.of(data.train, signed=data.data not in NAMES) | Seen.of(data.unlabelled)
 
 
 def accuracy_figures(
@@ -67,12 +78,32 @@ class ImageTask:
         self.notes: Sequence[str] = self.data.notes
         self.fingerprint = self.data.fingerprint
         self.test_examples = len(self.data.test)
+        self.inherited = Seen()
+        """The images that the run's sources were trained on."""
         self._answers: dict[Network, tuple[Tensor, Tensor]] = {}
         self.fitting = self.validation = self.data.train
         if config.finetune.holdout:
             rest, held = self.data.train.holdout(config.finetune.holdout, config.seed)
             if len(held):
                 self.fitting, self.validation = rest, held
+
+    def inherit(self, ancestors: Mapping[str, Seen]) -> None:
+        """Remember what these networks were trained on, and keep it out of the test."""
+        data = self.data
+        for name, seen in ancestors.items():
+            trained = seen.includes(data.test)
+            if trained.all():
+                raise UserError(f"{name} was trained on all the test images; give target.test")
+            data.leave_out(trained, f"{name} was trained on")
+            data.test_copies |= seen.resembles(data.test)
+            self.inherited |= seen
+
+    def impartial_features(self, network: ImageNetwork) -> list[Tensor]:
+        """Of the training images, and shaped as little as can be by their labels."""
+        taps, images = taps_of(network), self.data.train.resized(network.input)
+        features, _ = infer(network, images, self.config.trainer, partial(tapped, network, taps))
+        last, earlier = features.tensor_split([network.head.in_features], 1)
+        return [earlier] if taps and len(images) <= MEMORABLE else [last, earlier][: 1 + bool(taps)]
 
     def job(self, network: Network, final: bool, recipe: Recipe | None = None) -> Job:
         assert isinstance(network, ImageNetwork)

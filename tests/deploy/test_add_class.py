@@ -1,11 +1,15 @@
-import numpy as np
+import json
+
 import pytest
 import torch
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import cenas_pl
-from cenas_pl.deploy.statistics import Statistics
+from cenas_pl.deploy.micro.footprint import footprint
+from cenas_pl.deploy.new_row import solve_row
+from cenas_pl.deploy.stand_ins import StandIns
 from cenas_pl.models.base import Network
+from cenas_pl.models.graph import Graph, GraphNetwork, Layer
+from datamodules.images.input import Input
 
 
 def contents(folder):
@@ -59,16 +63,56 @@ def test_refusals_leave_nothing_behind(cenas, run, photos, tmp_path):
     assert contents(run) == before and len(list(tmp_path.iterdir())) == 2
 
 
-def test_statistics_are_those_of_a_linear_discriminant():
-    rng = np.random.default_rng(0)
-    features, labels = (
-        rng.normal(size=(300, 5)) @ rng.normal(size=(5, 5)),
-        rng.integers(3, size=300),
+@pytest.mark.parametrize("limit", ["macs", "params", "flash"])
+def test_a_full_budget_is_kept(finished_run, photos, write_digits, tmp_path, limit):
+    model, few = cenas_pl.load(finished_run), write_digits(tmp_path / "few", 4, 0, 10)
+    graph = model.network.architecture
+    model.budget = {limit: (model.network.cost() | {"flash": footprint(graph).flash})[limit]}
+    grown = cenas_pl.load(cenas_pl.add_class(model, "four", few, out=tmp_path / "new"))
+    costs = Network.cost(grown.network) | {"flash": footprint(grown.network.architecture).flash}
+    assert costs[limit] <= model.budget[limit] == grown.budget[limit]
+    images = model.read(photos.glob("*/*.png"))
+    torch.testing.assert_close(
+        grown(images)[:, :3].softmax(1), model(images).softmax(1), atol=0.05, rtol=0
     )
-    ours = Statistics.of(torch.tensor(features), torch.tensor(labels), 3)
-    reference = LinearDiscriminantAnalysis(solver="lsqr").fit(features, labels)
-    assert ours.means.numpy() == pytest.approx(reference.means_)
-    assert ours.covariance.numpy() == pytest.approx(reference.covariance_, rel=0.02)
+
+    model.budget = {limit: model.budget[limit] // 2}
+    with pytest.raises(ValueError, match=f"needs budget.{limit}"):
+        cenas_pl.add_class(model, "four", few, out=tmp_path / "other")
+
+
+def test_a_lookalike_class_takes_little_from_the_old_ones(
+    cenas, finished_run, write_digits, tmp_path
+):
+    """Both classes are ones, so every image that the new one wins is lost to the old one."""
+    for digit, name in enumerate(["zero", "one", "two"]):
+        write_digits(tmp_path / "test" / name, digit, 40, 140)
+    few = write_digits(tmp_path / "few", 1, 30, 40)
+    ended = cenas("add-class", finished_run, "twin", few, "--out", tmp_path / "new")
+    before, after = (
+        cenas_pl.evaluate(run, tmp_path / "test") for run in (finished_run, tmp_path / "new")
+    )
+    estimate = json.loads((tmp_path / "new" / "result.json").read_text())["added"]["estimated_loss"]
+    assert f"estimated {100 * estimate:.1f} points" in ended.err
+    assert estimate == pytest.approx(before.accuracy - after.accuracy, abs=0.06)
+
+
+def test_the_cap_holds_on_new_draws_from_overlapping_classes():
+    torch.manual_seed(0)
+    network = GraphNetwork(Graph((Layer("pool", "mean", ("input",), 40),), 2, Input(1, 1)))
+    centres = 3 * torch.eye(40)[:2]
+    network.head.load_state_dict({"weight": centres, "bias": torch.zeros(2)})
+
+    def draw(count):
+        labels = torch.arange(count) % 2
+        return centres[labels] + torch.randn(count, 40), labels
+
+    old = StandIns(*draw(600), torch.arange(600) // 2 % 3, torch.zeros(600, dtype=torch.bool))
+    row = solve_row(network, centres.mean(0) + 0.3 + torch.randn(10, 40), old)
+    features, labels = draw(20_000)
+    best, answers = network.head(features).max(1)
+    lost = ((answers == labels) & (features @ row.weights + row.bias > best)).float().mean()
+    assert 0.002 < lost < 0.02 and row.lost == pytest.approx(float(lost), abs=0.008)
 
 
 def test_a_network_that_is_not_a_graph_gains_a_class(photos, write_digits, tmp_path):
@@ -85,3 +129,4 @@ def test_a_network_that_is_not_a_graph_gains_a_class(photos, write_digits, tmp_p
     model = cenas_pl.load(cenas_pl.add_class(run, "four", few, out=tmp_path / "new"))
     assert model(model.read(few.iterdir())).shape == (5, 4)
     assert cenas_pl.export(model).max_difference < 1e-4
+    assert {p.familiar for p in cenas_pl.predict(model.folder, few)} == {True}

@@ -16,15 +16,15 @@ from scipy.stats import binomtest
 from sklearn.metrics import balanced_accuracy_score
 
 import cenas_pl
-from cenas_pl import printing
+from cenas_pl import text
 from cenas_pl.deploy.accuracy import wilson_interval
 from cenas_pl.models.saved import save_model
 
 ROOT = Path(__file__).parents[2]
 
 
-def rows(text):
-    return list(csv.DictReader(io.StringIO(text)))
+def rows(out):
+    return list(csv.DictReader(io.StringIO(out)))
 
 
 def python(code, *arguments, **options):
@@ -124,7 +124,7 @@ def test_names_stay_text_in_a_spreadsheet(cenas, finished_run, photos, tmp_path,
     shutil.copy(photos / "one" / "000.png", '=1+1,"x";=2\n.png')
     [row] = rows(cenas("predict", "m", ".").out)
     assert (row["path"], row["label"]) == ("'=1+1,\"x\";'=2\\n.png", "'@a")
-    assert [printing.cell(name) for name in ("-1", "-1+A1", "a-b")] == ["-1", "'-1+A1", "a-b"]
+    assert [text.cell(name) for name in ("-1", "-1+A1", "a-b")] == ["-1", "'-1+A1", "a-b"]
 
 
 def test_evaluate_leaves_out_training_images(cenas, finished_run, photos):
@@ -191,7 +191,7 @@ def test_an_export_that_differs_is_not_written(run, monkeypatch):
     from cenas_pl.deploy import onnx_writer
 
     monkeypatch.setitem(onnx_writer._ACTIVATIONS, "relu", ("Tanh", {}))
-    with pytest.raises(RuntimeError, match="differ"):
+    with pytest.raises(ValueError, match="differ"):
         cenas_pl.export(run, out=run / "wrong.onnx")
     assert not (run / "wrong.onnx").exists()
 

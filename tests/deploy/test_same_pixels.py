@@ -14,7 +14,7 @@ import cenas_pl
 from cenas_pl.config import Recipe
 from cenas_pl.deploy.origin import Origin
 from cenas_pl.deploy.runtime import Session
-from cenas_pl.deploy.statistics import Statistics
+from cenas_pl.deploy.stand_ins import StandIns
 from cenas_pl.models.graph import GraphNetwork
 from cenas_pl.models.saved import save_model
 from cenas_pl.systems.cenas.sources.builtin import cifarnet
@@ -53,19 +53,20 @@ def data(tmp_path):
 def test_training_and_every_command_see_the_same_pixels(data, tmp_path, monkeypatch, input):
     network, run, photos = GraphNetwork(cifarnet(2, input)).eval(), tmp_path / "run", data.data
     save_model(run, network, data.classes, {})
-    Statistics.of(torch.randn(9, 128), torch.arange(9) % 2, 2).write(run)
-    Origin(str(photos), None, "", None, 0, data.train.input, b"").write(run)
+    StandIns.views(network, (), data.train).write(run)
+    Origin(str(photos), None, "", None, 0, data.train.input).write(run)
     model = cenas_pl.load(run)
     for images in (data.train, data.test):
         still = Augmented.at(input, images.resized(Input(5, 5)), Recipe(shift=0, flip=False))
         assert torch.equal(everything(still) / 255, model.read(images.paths))
 
-    seen, call = [], Session.__call__
-    monkeypatch.setattr(Session, "__call__", lambda s, x: seen.extend(np.asarray(x)) or call(s, x))
+    seen, call = [], Session.run
+    monkeypatch.setattr(Session, "run", lambda s, x: seen.extend(np.asarray(x)) or call(s, x))
     every = model.read(sorted(photos.glob("*/*")))
     cenas_pl.predict(run, photos)
     cenas_pl.evaluate(run, photos, cache_dir=data.cache_dir)
-    assert np.array_equal(seen, torch.cat([every, every]))
+    photographs = [x for x in seen if x.flat[0] != 0.5]  # Not the pattern that checks a session.
+    assert np.array_equal(photographs, torch.cat([every, every]))
     cenas_pl.export(run, cache_dir=data.cache_dir)
     assert np.array_equal(seen[-len(data.test) :], model.read(data.test.paths))
 
@@ -74,7 +75,7 @@ def test_training_and_every_command_see_the_same_pixels(data, tmp_path, monkeypa
         model.network, "features", lambda x: added.append(x) or torch.rand(len(x), 128)
     )
     cenas_pl.add_class(model, "c", photos, out=tmp_path / "grown")
-    assert torch.equal(added[-1], every)
+    assert any(torch.equal(images, every) for images in added)
 
 
 @pytest.mark.parametrize("input", INPUTS)

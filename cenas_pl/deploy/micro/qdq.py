@@ -7,6 +7,7 @@ import numpy as np
 
 from ..onnx_writer import OnnxWriter
 from ..runtime import metadata_for, sealed
+from ..seen import Seen
 from .ops import Op, lower
 from .quantised import Kernel, Quantised
 
@@ -22,8 +23,8 @@ _PLAIN = {
 _POOLS = {"MAX_POOL_2D": "MaxPool", "AVERAGE_POOL_2D": "AveragePool"}
 
 
-def to_onnx_int8(model: Quantised, classes: Sequence[str]) -> bytes:
-    """It has the float export's input and output. All integers are 128 higher than in TFLite,
+def to_onnx_int8(model: Quantised, classes: Sequence[str], seen: Seen | None = None) -> bytes:
+    """It has the float export's input and logits. All integers are 128 higher than in TFLite,
     since ONNX Runtime's signed weights overflow on x86 without VNNI."""
     ops, writer = lower(model.graph), OnnxWriter()
 
@@ -55,7 +56,7 @@ def to_onnx_int8(model: Quantised, classes: Sequence[str]) -> bytes:
             x = writer.op(_PLAIN[op.kind], *inputs)
         tensors.append(rounded(x, number + 1))
     writer.op("Flatten", tensors[-1])
-    return sealed(writer.model(model.graph), metadata_for(classes, model.graph.input))
+    return sealed(writer.model(model.graph), metadata_for(classes, model.graph.input, seen))
 
 
 def _constants(writer: OnnxWriter, op: Op, kernel: Kernel, reads: np.float32) -> list[str]:

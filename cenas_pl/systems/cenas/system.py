@@ -3,6 +3,8 @@
 from dataclasses import replace
 from functools import cached_property
 
+from torch import Tensor
+
 from datamodules.disk import expanded
 from datamodules.images.catalogue import listed
 from datamodules.images.images import Images
@@ -10,20 +12,20 @@ from evolution.engine import check
 from evolution.genomes.expansion import Genome
 
 from ...console import say
-from ...deploy.origin import Origin
 from ...errors import UserError
 from ...files import digest
-from ...models.base import Network
+from ...models.base import ImageNetwork, Network
 from ...running.run import Run
 from ..base import System
 from ..budget import within
-from ..images import ImageTask, open_images
+from ..images import MEMORABLE, ImageTask, open_images
+from .ancestry import pretrained_features, seen_by_sources
 from .baseline import fine_tuned_teacher, plain_baseline
 from .lessons import Lessons
 from .paper.evolved import EvolvedSpace
 from .paper.nas import NasSpace
 from .prepared import SEARCH_TIME_SHARE, PreparedCenas
-from .settings import SCRATCH, CenasConfig
+from .settings import CenasConfig
 from .solved import RetrainingSpace, SolvedSpace, Trials
 from .sources.builtin import BUILT_IN
 from .sources.pool import SourcePool, checkpointed
@@ -51,12 +53,14 @@ class Cenas(ImageTask, System[Genome]):
         if BUILT_IN.keys() & source.names:
             if source.data is None:
                 raise UserError("a built-in source.model needs source.data to be trained on")
-            source_data = open_images(config, source.data, size=frame, classes=source.classes)
+            source_data = open_images(
+                config, source.data, size=frame, classes=source.classes, seed=config.seed
+            )
         sizes, micro = config.expansion.sizes, config.budget.for_microcontroller
         self.pool = SourcePool(
             source, source_data, frame, sizes, config.seed, micro, as_it_is=bool(config.retrain)
         )
-        self._test_on_unseen_images()
+        self.inherit(seen_by_sources(self.pool))
         self.constraint = BudgetConstraint(self.pool.anatomies, len(self.classes), config.budget)
         if config.retrain:
             self._require_retrainable(config.retrain)
@@ -71,14 +75,10 @@ class Cenas(ImageTask, System[Genome]):
             cache_dir = expanded(config.cache_dir)
             self.frozen_teacher = FrozenTeacher(names, len(self.classes), config.trainer, cache_dir)
 
-    def _test_on_unseen_images(self) -> None:
-        """A source that is an earlier run may have trained on some of the test images."""
-        for name in self.pool.models:
-            if name not in (*BUILT_IN, SCRATCH) and (origin := Origin.read(expanded(name))):
-                seen = origin.trained_on(self.data.test)
-                if seen.all():
-                    raise UserError(f"{name} was trained on all the test images; give target.test")
-                self.data.leave_out(seen, f"{name} was trained on")
+    def impartial_features(self, network: ImageNetwork) -> list[Tensor]:
+        few = len(self.data.train) <= MEMORABLE
+        pretrained = pretrained_features(self, self.pool, self.frozen_teacher) if few else []
+        return pretrained or super().impartial_features(network)
 
     def _require_retrainable(self, run: str) -> None:
         if (theirs := list(self.pool.models[run].classes)) != list(self.classes):

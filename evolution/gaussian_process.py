@@ -14,9 +14,10 @@ NOISE = 0.03
 class GaussianProcess:
     """A squared exponential kernel with a length for each feature, shared by all targets."""
 
-    def __init__(self, typical: np.ndarray) -> None:
-        """The lengths begin at the distance between rows of `typical`."""
-        self._unit = 1 / (2 * typical.var(axis=0).sum() or 1.0)
+    def __init__(self, typical: np.ndarray, length: float = 1.0, noise: float = NOISE) -> None:
+        """The lengths begin at `length` times the distance between rows of `typical`."""
+        self._unit = 1 / (2 * typical.var(axis=0).sum() or 1.0) / length**2
+        self._noise = noise
         self._logs = np.zeros(typical.shape[1] + 2)  # Each feature's, all features', the noise's.
 
     def fit(self, x: np.ndarray, targets: np.ndarray) -> None:
@@ -25,12 +26,14 @@ class GaussianProcess:
         self._x = x * self._scale
         self._mean = targets.mean(axis=0)
         centred, identity = targets - self._mean, np.eye(len(x))
-        kernel, noise = _kernel(self._x, self._x), NOISE * np.exp(self._logs[-1]) + 1e-4
+        kernel, noise = _kernel(self._x, self._x), self._noise * np.exp(self._logs[-1]) + 1e-4
         factor = cholesky(kernel + noise * identity, lower=True, check_finite=False)
         self._whiten = solve_triangular(factor, identity, lower=True, check_finite=False)
         self._alpha = cho_solve((factor, True), centred, check_finite=False)
         self.amplitude = np.sqrt((centred * self._alpha).mean(axis=0)) + 1e-6
         """Each target's spread far from the data, which `predict` has as 1."""
+        self.evidence = -len(x) * np.log(self.amplitude).mean() - np.log(factor.diagonal()).sum()
+        """The log marginal likelihood, less a constant."""
         self._learn(kernel, noise)
 
     def predict(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

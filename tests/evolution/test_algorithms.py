@@ -4,13 +4,16 @@ import math
 from collections import Counter
 from statistics import mean
 
+import moocore
 import numpy as np
 import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
 from evolution import Evaluation, SearchError, SearchSettings
+from evolution.algorithms.surrogate import _added_areas
 from evolution.engine import check
+from evolution.forecasts import Forecaster
 from evolution.gaussian_process import NOISE, GaussianProcess
 from evolution.selection import SELECTORS
 from tests.evolution.toy_spaces import Digits, Fragile, Full, Plain, history, run
@@ -64,8 +67,29 @@ def test_the_front_and_hypervolume_match_brute_force(algorithm, evaluations, tmp
     assert [tuple(each.metrics.values()) for each in outcome.front] == sorted(front, reverse=True)
     columns = (max((f for f, size in points if size <= limit), default=0) for limit in range(31))
     assert outcome.hypervolume == sum(columns)
-    blind = run(Fragile(), "random", **keywords)
-    assert outcome.hypervolume > blind.hypervolume
+
+    def volumes(name):
+        return [run(Fragile(), name, seed, 20, **keywords).hypervolume for seed in range(3)]
+
+    # Failures leave gaps that cannot be filled, and one search may spend itself on them.
+    assert sum(volumes(algorithm)) > 1.05 * sum(volumes("random"))
+
+
+def test_the_area_that_a_child_would_add_agrees_with_moocore():
+    rng, corner = np.random.default_rng(0), np.array([0.1, 0.2])
+    front, children = rng.random((8, 2)), 1.2 * rng.random((50, 2))
+    area = moocore.Hypervolume(ref=corner, maximise=True)
+    expected = [area(np.vstack([front, child])) - area(front) for child in children]
+    assert _added_areas(*children.T, front, corner) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("combine", [np.sum, np.prod])
+def test_a_cost_is_forecast_closely_whether_its_parts_add_or_multiply(combine):
+    x = np.random.default_rng(0).integers(2, size=(60, 8)).astype(float)
+    costs = combine(1 + x * np.arange(8), axis=1)
+    model = Forecaster(x, alone=False, minimised=True)
+    model.fit(x[:30], -costs[:30])
+    assert model.predict(x[30:]).values() == pytest.approx(-costs[30:], rel=0.15)
 
 
 def test_the_paper_starts_from_mutants_of_the_seeds_and_keeps_the_best(tmp_path):

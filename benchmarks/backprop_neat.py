@@ -1,15 +1,14 @@
 """Backprop NEAT on the toy tasks, and a population trained at once against one at a time."""
 
+import argparse
 import json
-import time
-from functools import partial
+from collections.abc import Mapping
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from cenas_pl.config.parser import parse_config
-from cenas_pl.pipeline.stages import run_pipeline
-from cenas_pl.running.folder import identity
+from cenas_pl.config.grid import parse_grid
+from cenas_pl.pipeline.compare import compare
 from cenas_pl.systems.backprop_neat.settings import BackpropNeatConfig
 from cenas_pl.systems.backprop_neat.system import BackpropNeat
 from datamodules.tables.points import TOYS
@@ -17,24 +16,23 @@ from evolution import journal
 from evolution.genomes.backprop_neat import Topology
 from evolution.space import Candidate
 
-from .resumable import arguments, clock_for, kept
+from .resumable import clock_for
+
+ARMS = (*TOYS, "batching")
 
 
-def evolved(config: BackpropNeatConfig) -> dict[str, Any]:
-    clock = clock_for(config)
-    start = clock()
-    result = json.loads((run_pipeline(config, time.monotonic()) / "result.json").read_bytes())
+def figures_of(result: Mapping[str, Any]) -> dict[str, float]:
     return {
         "test_accuracy": result["model"]["test_accuracy"],
         "connections": result["model"]["params"],
         "logistic_regression": result["baseline"]["test_accuracy"],
-        "seconds": clock() - start,
+        "seconds": result["seconds"],
     }
 
 
-def batching(config: BackpropNeatConfig) -> dict[str, float]:
+def batching(config: BackpropNeatConfig, run: Path) -> dict[str, float]:
     """Seconds to train and score the last generation of a finished run."""
-    records = list(journal.read(Path(str(config.out), "journal.jsonl"), Topology))
+    records = list(journal.read(run / "journal.jsonl", Topology))
     candidates = [Candidate(record.genome) for record in records[-config.search.population :]]
     space, clock = BackpropNeat(config).space, clock_for(config)
     space.evaluate(candidates[:1])
@@ -48,24 +46,21 @@ def batching(config: BackpropNeatConfig) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = arguments(__doc__, "backprop_neat", [*TOYS, "batching"], data=None)
-    parser.set_defaults(seeds=range(5))
+    epilog = "Other options are those of `cenas compare`."
+    parser = argparse.ArgumentParser(description=__doc__, epilog=epilog, allow_abbrev=False)
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
     given, options = parser.parse_known_args()
-
-    def run(task: str, seed: int) -> tuple[BackpropNeatConfig, dict[str, Any]]:
-        keys = [f"--target.data={task}", f"--seed={seed}", "--wandb.mode=disabled"]
-        config = parse_config(["--config=backprop_neat", *keys, *options])
-        config.out = str(given.results / f"{task}-{seed}-{identity(config)}")
-        return config, kept(Path(f"{config.out}.json"), partial(evolved, config))
-
-    figures = {}
-    for arm in given.arms:
-        if arm == "batching":
-            config, _ = run("spirals", given.seeds[0])
-            figures[arm] = kept(Path(f"{config.out}-batching.json"), partial(batching, config))
-        else:
-            runs = [run(arm, seed)[1] for seed in given.seeds]
-            figures[arm] = {key: median(r[key] for r in runs) for key in runs[0]} | {"runs": runs}
+    shared = ["--config=backprop_neat", "--wandb.mode=disabled", "--jobs=1"]
+    grid, configure = parse_grid([*shared, *options])
+    tasks = list(dict.fromkeys("spirals" if arm == "batching" else arm for arm in given.arms))
+    _, arms = compare(configure, {"target.data": tasks}, grid.seeds, grid.jobs)
+    figures: dict[str, Any] = {}
+    for task, arm in zip(tasks, arms, strict=True):
+        runs = [figures_of(run.result) for run in arm.runs]
+        figures[task] = {key: median(run[key] for run in runs) for key in runs[0]} | {"runs": runs}
+        if task == "spirals" and "batching" in given.arms:
+            assert isinstance(arm.config, BackpropNeatConfig)
+            figures["batching"] = batching(arm.config, arm.runs[0].folder)
     print(json.dumps(figures))
 
 

@@ -2,28 +2,29 @@
 
 An arm is a name from the paper, `default`, or configs joined by `+`, in which `{task}` stands for
 each task. Accuracy and size are over all seeds and all the models that a run reports. A run's time
-includes training its source. Give the same command again to carry on.
+includes training its source. The same command carries on.
 """
 
+import argparse
 import json
-import sys
 import tempfile
 import time
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
-from itertools import product
 from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
+from cenas_pl.config.grid import choices
 from cenas_pl.config.parser import parse_config
+from cenas_pl.pipeline.compare import compare
 from cenas_pl.pipeline.lifetime import started
-from cenas_pl.pipeline.stages import open_system, run_pipeline
-from cenas_pl.running.folder import identity
+from cenas_pl.pipeline.results import Arm
+from cenas_pl.pipeline.stages import open_system
 from cenas_pl.systems.cenas.settings import CenasConfig
 from cenas_pl.systems.cenas.system import Cenas
 
-from .resumable import arguments, clock_for, kept
+from .resumable import NAMED_SETS, kept
 
 TASKS = ("mnist_usps", "usps_mnist", "stl_cifar", "cifar_stl")
 BASELINES = ("r_cenas", "g_cenas", "nas", "nas_t", "fine_tuning", "scratch")
@@ -51,8 +52,6 @@ PUBLISHED_TIMES = {
 }
 LEAST_EPOCHS, LEAST_GENERATIONS, LEAST_PER_CLASS = 2, 10, 200
 FULL_PER_CLASS = 6000
-
-Runs = dict[tuple[str, str], list[dict[str, Any]]]
 
 
 def per_class(scale: float) -> int:
@@ -82,7 +81,7 @@ def scaled(config: CenasConfig, scale: float) -> CenasConfig:
 
 def source_seconds(config: CenasConfig) -> float:
     """Train the source, which the run then finds in the cache, and remember what that took."""
-    system, clock = open_system(config), clock_for(config)
+    system = open_system(config)
     if not isinstance(system, Cenas):
         return 0.0
     cached = system.pool.cached_at(config.source.names[0], config.cache_dir, config.minutes)
@@ -92,23 +91,19 @@ def source_seconds(config: CenasConfig) -> float:
             tempfile.TemporaryDirectory() as out,
             started(system, Path(out), time.monotonic()) as run,
         ):
-            began = clock()
+            began = time.monotonic()
             system.pool.train(run)
-            return clock() - began
+            return time.monotonic() - began
 
     return kept(cached.with_suffix(".json"), train)
 
 
-def measure(config: CenasConfig) -> dict[str, Any]:
-    """A run that was interrupted has no time."""
-    resumed, clock = Path(str(config.out)).exists(), clock_for(config)
-    seconds = source_seconds(config) - clock()
-    folder = run_pipeline(config, time.monotonic())
-    seconds += clock()
-    result = json.loads((folder / "result.json").read_bytes())
-    models = result["front"][:1] if config.wants_front else result["front"]
-    figures = {key: [model[key] for model in models] for key in ("test_accuracy", "params")}
-    return figures | {"seconds": [] if resumed else [seconds], "search": result["search"]}
+def measured(arm: Arm, source_times: Mapping[int, float]) -> Iterator[dict[str, list[float]]]:
+    assert isinstance(arm.config, CenasConfig)
+    for run in arm.runs:
+        models = run.result["front"][:1] if arm.config.wants_front else run.result["front"]
+        figures = {key: [model[key] for model in models] for key in ("test_accuracy", "params")}
+        yield figures | {"seconds": [source_times[run.seed] + run.result["seconds"]]}
 
 
 def summary(runs: list[dict[str, Any]]) -> dict[str, float | None]:
@@ -143,28 +138,34 @@ def tables(cells: dict[str, dict[str, Any]], tasks: list[str]) -> str:
 
 
 def main() -> None:
-    parser = arguments(__doc__, "compare", list(ARMS), any_arm=True)
+    epilog = "Other options are config keys, as for `cenas train`."
+    parser = argparse.ArgumentParser(description=__doc__, epilog=epilog, allow_abbrev=False)
+    parser.add_argument("data_dir", help=NAMED_SETS)
+    parser.add_argument("--out", type=Path, default=Path("runs/compare"))
+    parser.add_argument("--seeds", type=int, default=3, help="how many")
+    parser.add_argument("--arms", nargs="+", default=list(ARMS))
     parser.add_argument("--tasks", nargs="+", default=list(TASKS))
     parser.add_argument("--scale", type=float, default=1.0, help="the share of the full budgets")
     given, options = parser.parse_known_args()
     if not 0 < given.scale <= 1:
         parser.error("--scale must be above 0 and at most 1")
 
-    def configured(seed: int, task: str, arm: str) -> CenasConfig:
-        files = [
-            f"--config={name}" for name in ARMS.get(arm, arm).replace("{task}", task).split("+")
-        ]
-        own = [f"--data_dir={given.data_dir}", f"--cache_dir={given.results / 'cache'}"]
-        config = scaled(parse_config([*files, *own, f"--seed={seed}", *options]), given.scale)
-        return replace(config, out=str(given.results / f"{task}-{identity(config)}"))
+    def configure(choice: Mapping[str, str]) -> CenasConfig:
+        names = ARMS.get(choice["arm"], choice["arm"]).replace("{task}", choice["task"]).split("+")
+        own = [f"--data_dir={given.data_dir}", f"--cache_dir={given.out / '.cache'}"]
+        own += [f"--out={given.out}", *(f"--config={name}" for name in names)]
+        return scaled(parse_config([*own, *options]), given.scale)
 
-    configs = {key: configured(*key) for key in product(given.seeds, given.tasks, given.arms)}
-    runs: Runs = {}
-    for (seed, task, arm), config in configs.items():
-        run = kept(Path(f"{config.out}.json"), partial(measure, config))
-        runs.setdefault((arm, task), []).append(run)
-        print(f"{arm} {task} {seed}: {fmean(run['test_accuracy']):.4f}", file=sys.stderr)
-    cells = {arm: {task: summary(runs[arm, task]) for task in given.tasks} for arm in given.arms}
+    def time_sources(config: CenasConfig) -> dict[int, float]:
+        seeds = range(config.seed, config.seed + given.seeds)
+        return {seed: source_seconds(replace(config, seed=seed)) for seed in seeds}
+
+    vary = {"task": given.tasks, "arm": given.arms}
+    sources = [time_sources(configure(choice)) for choice in choices(vary, given.seeds)]
+    _, arms = compare(configure, vary, given.seeds, jobs=1)
+    cells: dict[str, dict[str, Any]] = {arm: {} for arm in given.arms}
+    for arm, times in zip(arms, sources, strict=True):
+        cells[arm.values["arm"]][arm.values["task"]] = summary(list(measured(arm, times)))
 
     scale = "Full scale"
     if given.scale < 1:
@@ -173,8 +174,7 @@ def main() -> None:
             f"generations (at least {LEAST_GENERATIONS}), and at most {per_class(given.scale)} "
             "target images of each class"
         )
-    clock = "process CPU" if clock_for(config) is time.process_time else "wall-clock"
-    print(f"{' '.join([scale, *options])}. Seeds {given.seeds}. Times are {clock} seconds.\n")
+    print(f"{' '.join([scale, *options])}. Seeds: {given.seeds}. Times are wall-clock seconds.\n")
     print(tables(cells, given.tasks), end="\n\n")
     print(json.dumps({"scale": given.scale, "seeds": given.seeds, "arms": cells}))
 

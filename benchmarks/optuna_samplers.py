@@ -18,14 +18,14 @@ from evolution.toolbox import Toolbox
 
 
 def tpe(
-    population: list[Individual], toolbox: Toolbox, startup: int = 10, multivariate: bool = True
+    population: list[Individual], toolbox: Toolbox, startup: int = 3, multivariate: bool = True
 ) -> None:
     sampler = partial(TPESampler, n_startup_trials=startup, multivariate=multivariate)
     _ask_and_tell(population, toolbox, sampler)
 
 
 def gp(
-    population: list[Individual], toolbox: Toolbox, startup: int = 5, exact: bool = True
+    population: list[Individual], toolbox: Toolbox, startup: int = 3, exact: bool = True
 ) -> None:
     sampler = partial(GPSampler, n_startup_trials=startup, deterministic_objective=exact)
     _ask_and_tell(population, toolbox, sampler)

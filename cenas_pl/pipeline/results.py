@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,8 +18,7 @@ from ..config import Config
 from ..files import MAX_JSON_BYTES, reading, write_atomically
 from ..report.comparison_facts import ArmFacts, Group, RunFacts
 from ..systems.table.settings import TableConfig
-
-_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@])")
+from ..text import cell
 
 
 @dataclass
@@ -174,7 +172,4 @@ def _flat(figures: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
 
 
 def _cell(value: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
-    if not isinstance(value, str) or re.fullmatch(r"[-+]?[\d.]+([eE][-+]?\d+)?", value):
-        return value
-    return _FORMULA.sub(r"\1'", " ".join(value.splitlines()))
+    return cell(value) if isinstance(value, str) else value

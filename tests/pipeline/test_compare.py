@@ -4,6 +4,7 @@ import csv
 import json
 import subprocess
 import sys
+import tempfile
 import time
 from itertools import product
 from pathlib import Path
@@ -18,6 +19,7 @@ from cenas_pl.running.wandb_session import wandb_group
 from evolution import SearchError, journal
 
 ROOT = Path(__file__).parents[2]
+PROGRAM = [sys.executable, "-c", "from cenas_pl.cli import main; main()"]
 ODD = "=1+1<script>"
 ALGORITHMS = "--vary=search.algorithm=random,aging"
 
@@ -63,9 +65,8 @@ def test_each_row_is_the_run_that_train_makes(cenas, table, tmp_path):
 
 def test_a_killed_comparison_resumes_to_the_same_rows(cenas, table, tmp_path):
     command = [*table, "--vary=search.algorithm=surrogate,aging", "--seeds=5"]
-    program = [sys.executable, "-c", "from cenas_pl.cli import main; main()"]
     process = subprocess.Popen(
-        [*program, *command, "--jobs=2", "--out", tmp_path / "killed"], cwd=ROOT
+        [*PROGRAM, *command, "--jobs=2", "--out", tmp_path / "killed"], cwd=ROOT
     )
     while not list(tmp_path.glob("killed/runs/*/result.json")) and process.poll() is None:
         time.sleep(0.01)
@@ -75,6 +76,19 @@ def test_a_killed_comparison_resumes_to_the_same_rows(cenas, table, tmp_path):
     for name in ("whole", "killed"):
         assert cenas(*command, "--jobs=1", "--out", tmp_path / name).status == 0
     assert untimed(tmp_path / "killed") == untimed(tmp_path / "whole")
+
+
+def test_runs_on_ray_give_the_same_rows(cenas, table, tmp_path, monkeypatch):
+    pytest.importorskip("ray")
+    command = [*table, ALGORITHMS, "--seeds=2"]
+    # Short, since Ray's sockets go inside it.
+    with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
+        monkeypatch.setenv("RAY_TMPDIR", scratch)
+        monkeypatch.setenv("PYTHONPATH", str(ROOT))
+        on_ray = [*PROGRAM, *command, "--ray.address=local", "--out", tmp_path / "ray"]
+        subprocess.run(on_ray, cwd=ROOT, check=True)
+    cenas(*command, "--jobs=1", "--out", tmp_path / "here")
+    assert untimed(tmp_path / "ray") == untimed(tmp_path / "here")
 
 
 def test_a_grid_can_grow_but_not_change(cenas, table, tmp_path):

@@ -155,18 +155,17 @@ def test_compare_runs_the_papers_method_once_and_reports_its_best(
 ):
     settings = SMALL | {"target.data": photos, "search.generations": 1, "search.population": 3}
     options = [f"--{key}={value}" for key, value in (settings | {"finetune.keep": 2}).items()]
-    own = ["--results", str(tmp_path), "--scale", "0.02", "--seeds", "0", "--tasks", "mnist_usps"]
+    own = ["--out", str(tmp_path), "--scale", "0.02", "--seeds", "1", "--tasks", "mnist_usps"]
     monkeypatch.setattr("sys.argv", ["compare", "data", *own, "--arms", "cenas", *options])
     compare.main()
     printed = capsys.readouterr().out
     assert "Scale 0.02" in printed and "89.94, 579k" in printed
 
-    [path] = tmp_path.glob("*/result.json")
+    [path] = tmp_path.glob("runs/*/result.json")
     result, cell = json.loads(path.read_bytes()), json.loads(printed.splitlines()[-1])["arms"]
     first, second = (model["test_accuracy"] for model in result["front"])
     assert cell["cenas"]["mnist_usps"]["test_accuracy"] == pytest.approx((first + second) / 2)
     assert result["search"]["evaluations"] == 6 and result["baseline"]["test_accuracy"] > 0.5
 
-    monkeypatch.delattr(compare, "run_pipeline")
     compare.main()
     assert capsys.readouterr().out == printed

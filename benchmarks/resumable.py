@@ -19,7 +19,6 @@ def arguments(
     out: str,
     arms: Sequence[str],
     data: str | None = NAMED_SETS,
-    any_arm: bool = False,
 ) -> argparse.ArgumentParser:
     epilog = "Other options are config keys, as for `cenas train`."
     parser = argparse.ArgumentParser(description=description, epilog=epilog, allow_abbrev=False)
@@ -27,7 +26,7 @@ def arguments(
         parser.add_argument("data_dir", help=data)
     parser.add_argument("--results", type=Path, default=Path("runs", out))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--arms", nargs="+", choices=None if any_arm else arms, default=arms)
+    parser.add_argument("--arms", nargs="+", choices=arms, default=arms)
     return parser
 
 

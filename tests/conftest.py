@@ -16,7 +16,7 @@ source: {model: convnet_tiny, data: digits, classes: [5, 6, 7, 8, 9], epochs: 3,
          flip: false, bf16: false}
 target: {size: 16}
 budget: {params: 30000}
-search: {algorithm: aging, population: 3, evaluations: 4}
+search: {algorithm: aging, population: 2, evaluations: 4}
 distill: {teacher: null}
 finetune: {epochs: 10, batch_size: 16, finalists: 1, flip: false, bf16: false}
 trainer: {accelerator: cpu}

@@ -235,5 +235,10 @@ class Config:
 
 def without_images(system: str) -> dict[str, NoEffect]:
     """For `Config.unused` of a system that reads no images."""
-    keys = ["target.size", "target.per_class", *(f"finetune.{name}" for name in AUGMENTATIONS)]
+    keys = [
+        "target.size",
+        "target.per_class",
+        "target.unlabelled",
+        *(f"finetune.{name}" for name in AUGMENTATIONS),
+    ]
     return dict.fromkeys(keys, NoEffect("system", f"{system} reads no images"))

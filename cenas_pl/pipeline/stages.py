@@ -19,6 +19,7 @@ from ..systems.base import Finalist, Prepared, System
 from .deliver import deliver, delivery_examples
 from .finetune import finetune
 from .lifetime import check_devices, interruptible, started
+from .search_only import first_population_notes
 
 
 @interruptible()
@@ -31,6 +32,8 @@ def run_pipeline(config: Config, began: float) -> Path:
             return folder
         with started(system, folder, began) as run:
             run.test_examples += delivery_examples(system)
+            for note in first_population_notes(config.search):
+                say(note)
             prepared = system.prepare(run)
             record_config(folder, prepared.config)
             baseline = prepared.baseline(run)

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from jinja2 import Template
 
 from . import differences, figures
 from .comparison_facts import ArmFacts, Group, RunFacts
 from .plots import Plot, linear_axis
+from .templates import escaping_environment
 
 MAX_CURVES = 8
 """There are this many colours. Of more arms, the best are drawn."""
@@ -90,13 +91,7 @@ def _plot(
 
 @cache
 def _template() -> Template:
-    environment = Environment(
-        loader=PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = escaping_environment()
     environment.globals.update(differences=differences, drawn=drawn, progress=progress)
     environment.filters.update(commas="{:,}".format)
     return environment.get_template("comparison.html")

@@ -1,14 +1,17 @@
 """What the page is made from: plain values, with no network or data set behind them."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from evolution.space import Metrics
 
-from ..models.base import Box
+if TYPE_CHECKING:
+    from ..models.base import Box
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,11 @@
 
 from functools import cache
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from jinja2 import Template
 
 from . import candidates, classes, figures, layout, pictures, plots
 from .facts import Facts
+from .templates import escaping_environment
 
 
 def render(facts: Facts) -> str:
@@ -14,13 +15,7 @@ def render(facts: Facts) -> str:
 
 @cache
 def _template() -> Template:
-    environment = Environment(
-        loader=PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = escaping_environment()
     environment.globals.update(
         candidates=candidates,
         classes=classes,

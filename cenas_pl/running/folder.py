@@ -22,6 +22,8 @@ from . import state
 STAMP = ".identity"
 INCIDENTAL = ("out", "data_dir", "cache_dir", "wandb", "ray", "explicit")
 """Keys that do not change the result."""
+LOGGING = ("logger", "log_every_n_steps")
+"""Those under `trainer`."""
 
 
 def identity(config: Config) -> str:
@@ -30,9 +32,10 @@ def identity(config: Config) -> str:
     So a key that a later release adds changes nothing. `photos/` and `./photos` are the same.
     """
     keys = {key: value for key, value in config.used().items() if key not in INCIDENTAL}
-    for name in ("data", "test"):
-        if isinstance(path := keys["target"][name], str):
+    for name in ("data", "test", "unlabelled"):
+        if isinstance(path := keys["target"].get(name), str):
             keys["target"][name] = os.path.normpath(path)
+    keys["trainer"] = {k: v for k, v in config.trainer.items() if k not in LOGGING}
     fixed = sorted({*config.explicit} & {*config.SEARCHED})
     return digest(_changes(keys, defaults(type(config))), fixed)
 

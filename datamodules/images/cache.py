@@ -22,7 +22,7 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from .. import DataError
-from ..disk import written_whole
+from ..disk import size_text, written_whole
 from . import colour, depth, reader, resizing
 from .input import Input
 
@@ -146,7 +146,7 @@ def _read_index(file: Path) -> Index:
 def _require_room(folder: Path, needed: int) -> None:
     if needed > shutil.disk_usage(folder).free:
         raise DataError(
-            f"The image cache needs {needed / 1e9:.1f} GB in {folder}. "
+            f"The image cache needs {size_text(needed)} in {folder}. "
             "Free that much, or choose another folder or a smaller image size."
         )
 

@@ -214,7 +214,7 @@ class Config:
 
     def unused(self) -> Mapping[str, NoEffect]:
         """The keys and whole sections that the values of others leave without effect."""
-        return {}
+        return {"target.unlabelled": NoEffect("system", f"{self.system} has no teacher")}
 
     def no_effect(self, key: str) -> NoEffect | None:
         causes = (why for name, why in self.unused().items() if f"{key}.".startswith(f"{name}."))

@@ -32,4 +32,7 @@ class AmoebaConfig(Config):
     amoebanet: AmoebaNetSettings = field(default_factory=AmoebaNetSettings)
 
     def unused(self) -> dict[str, NoEffect]:
-        return {"finetune.baseline": NoEffect("system", "amoebanet has no baseline")}
+        return {
+            **super().unused(),
+            "finetune.baseline": NoEffect("system", "amoebanet has no baseline"),
+        }

@@ -29,4 +29,7 @@ class CoDeepNeatConfig(Config):
     codeepneat: CoDeepNeatSettings = field(default_factory=CoDeepNeatSettings)
 
     def unused(self) -> dict[str, NoEffect]:
-        return {"finetune.baseline": NoEffect("system", "codeepneat has no baseline")}
+        return {
+            **super().unused(),
+            "finetune.baseline": NoEffect("system", "codeepneat has no baseline"),
+        }

@@ -33,7 +33,7 @@ from datamodules.images.splits import ImageSplits
 from .resumable import arguments, kept
 
 SETS = ("flowers", "leaves", "signs", "trashnet", "insects", "eurosat")
-NEW_IMAGES, OTHER_IMAGES = 10, 200
+NEW_IMAGES, OTHER_IMAGES = 10, 100
 SWAPS, FIRST, DRAWS = 10, 15, 10
 
 

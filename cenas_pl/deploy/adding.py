@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from ..models.saved import Model, save_model
 from .familiar import with_centre
 from .latency import latency_ms
 from .new_row import solve_row
-from .onnx_writer import to_onnx
+from .onnx_writer import onnx_files
 from .origin import Origin
 from .results import input_figures
 from .room import costs_of, with_room
@@ -61,10 +61,10 @@ def add_class(
     files = [files[i] for i in np.unique(np.linspace(0, len(files) - 1, MAX_IMAGES).astype(int))]
     decoded = dict(zip(files, read_images(files, network.input), strict=True))
     skipped = [Skipped(path, image) for path, image in decoded.items() if isinstance(image, str)]
-    readable = [image for image in decoded.values() if not isinstance(image, str)]
+    readable = {path: image for path, image in decoded.items() if not isinstance(image, str)}
     if not readable:
         raise UserError(f"no readable images ({skipped[0]})")
-    images = Images.from_arrays(np.stack(readable), [0] * len(readable), network.input)
+    images = Images.from_arrays(np.stack([*readable.values()]), [0] * len(readable), network.input)
 
     with blaming(model.folder / FILE):
         grown = with_class(network, old, images, model.budget)
@@ -78,10 +78,14 @@ def add_class(
     with _appearing_whole(out) as folder:
         facts = model.preprocessing, model.licences, model.budget, familiarity
         save_model(folder, network, classes, *facts)
-        write_atomically(folder / "model.onnx", to_onnx(network, classes, familiarity, seen))
+        exports = onnx_files(
+            folder / "model.onnx", network, classes, familiarity, seen, model.budget
+        )
+        for path, content in exports.items():
+            write_atomically(path, content)
         grown.stand_ins.write(folder)
         if origin:
-            replace(origin, seen=seen).write(folder)
+            origin.with_class(name, [*readable], seen).write(folder)
         result = {
             "model": figures,
             "baseline": None,

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,10 @@ from torch import Tensor
 
 from datamodules import DataError
 from datamodules.disk import existing
+from datamodules.images.catalogue import match_classes
 from datamodules.images.images import Images
 from datamodules.images.input import Input
+from datamodules.images.reader import read_images
 from datamodules.images.splits import ImageSplits
 
 from ..models.saved import Model
@@ -62,7 +65,26 @@ def find_data(model: Model, data: str | Path | None, data_dir: Path, cache_dir: 
         note = f"Accuracy is not measured. For that, give {wanted}, as --data."
         return ExportData(_sample_photos(input), None, [note], wanted)
     test, notes = testable(splits.test, splits.classes, model.classes, seen_of(model.folder))
-    return ExportData(test.sample(CHECK_IMAGES).resized(input), splits.train, notes)
+    train, wanted = _with_added(splits, origin, model.folder) if origin else (splits.train, "")
+    return ExportData(test.sample(CHECK_IMAGES).resized(input), train, notes, wanted)
+
+
+def _with_added(splits: ImageSplits, origin: Origin, folder: Path) -> tuple[Images, str]:
+    """With images of the added classes, which int8's ranges must cover; and what is missing."""
+    train = splits.train
+    for label, (name, files) in enumerate(origin.added.items(), len(splits.classes)):
+        if match_classes([name], splits.classes)[0] >= 0:
+            continue
+        paths = [Path(file if existing(file) else _near(file, folder)) for file in files]
+        images = read_images([path for path in paths if path.is_file()], origin.input)
+        found = [image for image in images if not isinstance(image, str)]
+        if not found:
+            return (
+                train,
+                f"images of every class, and those of {name!r} are no longer where they were",
+            )
+        train = train.joined(Images.from_arrays(np.stack(found), [label] * len(found), train.input))
+    return train, ""
 
 
 def _read(origin: Origin, cache_dir: Path) -> ImageSplits:
@@ -81,12 +103,7 @@ def _read(origin: Origin, cache_dir: Path) -> ImageSplits:
 
 def _moved(origin: Origin, folder: Path, cache_dir: Path) -> ImageSplits | None:
     """The images where they lie if they moved with the run. Their hashes must confirm it."""
-
-    def near(old: str) -> str:
-        parts, roots = Path(old).parts, folder.absolute().parents[:PROJECT_DEPTH]
-        paths = (root.joinpath(*parts[at:]) for at in range(1, len(parts)) for root in roots)
-        return str(next(filter(existing, paths), old))
-
+    near = partial(_near, folder=folder)
     data, test, data_dir = near(origin.data), origin.test and near(origin.test), origin.data_dir
     moved = replace(origin, data=data, test=test, data_dir=near(data_dir))
     with suppress(DataError):
@@ -94,6 +111,13 @@ def _moved(origin: Origin, folder: Path, cache_dir: Path) -> ImageSplits | None:
             splits = _read(moved, cache_dir)
             return splits if origin.seen.includes(splits.train).mean() > 0.5 else None
     return None
+
+
+def _near(old: str, folder: Path) -> str:
+    """Where a path would be if it had moved together with this folder, if anything is there."""
+    parts, roots = Path(old).parts, folder.absolute().parents[:PROJECT_DEPTH]
+    paths = (root.joinpath(*parts[at:]) for at in range(1, len(parts)) for root in roots)
+    return str(next(filter(existing, paths), old))
 
 
 def _sample_photos(input: Input) -> Images:

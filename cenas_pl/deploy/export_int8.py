@@ -59,7 +59,7 @@ def draft_int8(model: Model, format: str, path: Path, data: ExportData, wanted: 
 
 
 def _training_images(data: ExportData) -> Images:
-    if data.train is None:
+    if data.train is None or data.wanted:
         raise UserError(f"int8 is made from {data.wanted}; give their place now as --data")
     return data.train
 

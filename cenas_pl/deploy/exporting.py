@@ -19,11 +19,11 @@ from .latency import onnx_latency_ms, quartile_ms
 from .micro.c_source import c_paths
 from .micro.labels import LABELS, labels_file
 from .micro.ops import require_graph
-from .onnx_writer import to_onnx
+from .onnx_writer import onnx_files
 from .origin import seen_of
 from .outputs import Forward, outputs, require_same
 from .results import Export
-from .runtime import Session, metadata_for
+from .runtime import Session, familiar_path, metadata_for
 
 FILES = {
     "onnx": "model.onnx",
@@ -84,39 +84,38 @@ def export(
 
 def _require_free(out: Path, format: str, classes: list[str]) -> None:
     """Neither `out` nor a file beside it may replace something of the user's."""
-    for path in c_paths(out) if format == "c" else [out, *[_watched_path(out)] * (format == "pt2")]:
-        if path.exists():
-            raise UserError(f"{path} exists; choose another --out")
+    _require_absent(out)
     if out.suffix.lower() != (suffix := Path(FILES[format]).suffix):
         raise UserError(f"--format {format} writes a {suffix} file, not {out}; change one of them")
+    for path in c_paths(out) if format == "c" else [familiar_path(out)]:
+        _require_absent(path)
     labels = out.with_name(LABELS)
     if format == "tflite" and labels.exists() and labels.read_bytes() != labels_file(classes):
         raise UserError(f"{labels} exists, with other classes; choose another folder for --out")
 
 
+def _require_absent(path: Path) -> None:
+    if path.exists():
+        raise UserError(f"{path} exists; choose another --out")
+
+
 def _draft_float(model: Model, format: str, path: Path, images: Images) -> Draft:
-    network, seen, beside = model.classifier(), seen_of(model.folder), {}
+    network, familiarity, seen = model.classifier(), model.familiarity, seen_of(model.folder)
     if format == "pt2":
         metadata = metadata_for(model.classes, network.input, seen)
-        content = _to_pt2(network, network, metadata)
-        if model.familiarity:
-            watched = Watched(network, model.familiarity)
-            beside[_watched_path(path)] = _to_pt2(watched, network, metadata)
-        forward = _from_pt2(content)
+        files = {path: _to_pt2(network, network, metadata)}
+        if familiarity:
+            files[familiar_path(path)] = _to_pt2(Watched(network, familiarity), network, metadata)
+        forward = _from_pt2(files[path])
         latency = _torch_latency_ms(forward, network.example())
     else:
-        content = to_onnx(network, model.classes, model.familiarity, seen)
-        forward, latency = Session(content), onnx_latency_ms(content)
-    return Draft({path: content} | beside, len(content), outputs(forward, images), latency)
+        files = onnx_files(path, network, model.classes, familiarity, seen, model.budget)
+        forward, latency = Session(files[path]), onnx_latency_ms(files[path])
+    return Draft(files, len(files[path]), outputs(forward, images), latency)
 
 
 def _share(hits: Tensor) -> float:
     return float(hits.double().mean())
-
-
-def _watched_path(path: Path) -> Path:
-    """Of the second pt2 file, which also gives the strangeness."""
-    return path.with_suffix(".familiar.pt2")
 
 
 def _to_pt2(module: nn.Module, network: ImageNetwork, metadata: dict[str, str]) -> bytes:

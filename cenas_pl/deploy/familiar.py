@@ -20,7 +20,7 @@ CHANNELS, MOST_LAYERS, RANK, MOST_CENTRES = 600, 12, 24, 64
 LEAST_AREA = 4
 FLOOR = 0.003
 """As a share of each channel's mean variance."""
-KEPT = 0.96
+KEPT = 0.97
 """The share of new images of the same kind that should be familiar."""
 
 
@@ -60,7 +60,9 @@ def _layers(network: ImageNetwork) -> tuple[str, ...]:
     if isinstance(network, GraphNetwork):
         graph = network.architecture
         layers = graph.layers[: last_block(graph).start or None]
-        names = [f"units.{layer.name}" for layer in layers if layer.weighted]
+        weighted = [layer for layer in layers if layer.weighted]
+        activated = [layer for layer in weighted if layer.activation]  # They tell noise best.
+        names = [f"units.{layer.name}" for layer in activated or weighted]
     else:
         names = [name for name, each in network.named_modules() if isinstance(each, nn.Conv2d)]
     maps = with_maps(network, names, network.example().to(network.device))[1]

@@ -4,7 +4,8 @@ import copy
 import io
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from ..models.base import ImageNetwork
 from ..models.familiarity import Familiarity, Watched
 from ..models.graph import INPUT, Graph, GraphNetwork, Shape
 from ..models.grown import GrownNetwork, output_rows
-from .runtime import metadata_for, sealed
+from .runtime import familiar_path, metadata_for, sealed
 from .seen import Seen
 
 OPSET, IR_VERSION = 17, 8
@@ -46,6 +47,21 @@ def to_onnx(
     else:
         model = _traced(network, familiarity)
     return sealed(model, metadata_for(classes, network.input, seen))
+
+
+def onnx_files(
+    path: Path,
+    network: ImageNetwork,
+    classes: Sequence[str],
+    familiarity: Familiarity | None,
+    seen: Seen,
+    budget: Mapping[str, float],
+) -> dict[Path, bytes]:
+    """The strangeness takes time, so under a limit on latency it gets a second file."""
+    whole = to_onnx(network, classes, familiarity, seen)
+    if familiarity and "latency_ms" in budget:
+        return {path: to_onnx(network, classes, seen=seen), familiar_path(path): whole}
+    return {path: whole}
 
 
 def _traced(network: ImageNetwork, familiarity: Familiarity | None) -> onnx.ModelProto:

@@ -1,7 +1,8 @@
 """data.json: where a run's images were, and hashes of those that its model has seen."""
 
 import os
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +18,7 @@ from ..models.card import input_of_format_1
 from .seen import Seen
 
 FILE = "data.json"
+ADDED_FILES = 64
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Origin:
     input: Input
     """The input at which the run read its images."""
     seen: Seen = field(default_factory=Seen)
+    added: dict[str, list[str]] = field(default_factory=dict)
+    """By name, some of the files from which each added class was learned."""
 
     @classmethod
     def of(cls, config: Config, input: Input, seen: Seen) -> Self:
@@ -56,6 +60,10 @@ class Origin:
 
     def write(self, folder: Path) -> None:
         write_json(folder / FILE, self)
+
+    def with_class(self, name: str, files: Sequence[Path], seen: Seen) -> Self:
+        some = [_text(path.absolute()) for path in files[:: 1 + len(files) // ADDED_FILES]]
+        return replace(self, seen=seen, added=self.added | {name: some})
 
     def at_hand(self) -> bool:
         """Whether the data is still there. A run folder never starts a download."""

@@ -14,7 +14,7 @@ from datamodules.images.reader import read_images
 from ..errors import UserError
 from ..models.card import read_card
 from .results import Prediction
-from .runtime import Session
+from .runtime import Session, familiar_path
 
 if TYPE_CHECKING:
     from ..models.saved import Model
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 def open_session(run: Path) -> Session:
     """For a run folder, or for an ONNX file that `export` wrote."""
     path = run if run.suffix == ".onnx" and not run.is_dir() else run / "model.onnx"
+    if path != run and familiar_path(path).exists():
+        return Session.open(familiar_path(path))
     if path == run or path.exists():
         return Session.open(path)
     read_card(run)  # A wrong folder is refused before torch is imported.

@@ -90,6 +90,11 @@ class Session:
         return np.full((1, colours, height, width), 0.5, np.float32)
 
 
+def familiar_path(path: Path) -> Path:
+    """Of the file beside an export that gives the strangeness, where the export itself does not."""
+    return path.with_suffix(f".familiar{path.suffix}")
+
+
 def metadata_for(classes: Sequence[str], input: Input, seen: Seen | None = None) -> dict[str, str]:
     """What an exported file says of itself."""
     described = {"classes": json.dumps(list(classes)), "input": json.dumps(asdict(input))}

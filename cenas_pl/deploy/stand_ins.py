@@ -33,7 +33,8 @@ STRENGTHS = (0.0, 0.25, 0.5)
 HELD_OUT_STRENGTHS = STRENGTHS[:2]
 MOST_DRIFT = 0.1
 """Held-out features that lose more accuracy than this in the final network no longer fit it."""
-FORMAT_1_SPREAD, FORMAT_1_ACCURACY = 1.3, 0.8
+FORMAT_1_SPREAD, FORMAT_1_ACCURACY = 2.5, 0.8
+"""New images scatter much more widely than the memorised ones that format 1 describes."""
 _COLUMNS = ("features", "labels", "folds", "held_out")
 
 
@@ -195,7 +196,7 @@ def _drawn(means: Tensor, covariance: Tensor) -> dict[str, Tensor]:
     """Format 1 kept a Gaussian for each class, whose covariance can come from few images."""
     count = max(ROWS, FOLDS * len(means))
     labels, variances = torch.arange(count) * len(means) // count, covariance.diag().double()
-    ridge = 0.2 * variances + 0.002 * variances.mean() + 1e-8
+    ridge = variances + 0.01 * variances.mean() + 1e-8
     root = torch.linalg.cholesky(covariance.double() + ridge.diag()).float()
     noise = torch.randn(count, means.shape[1], generator=torch.Generator().manual_seed(0))
     features, folds = means[labels] + FORMAT_1_SPREAD * noise @ root.T, torch.arange(count) % FOLDS

@@ -9,7 +9,7 @@ from typing import Any
 from ..deploy.calibration import best_scale, scale_logits
 from ..deploy.familiar import fit_familiarity
 from ..deploy.held_out import HeldOut
-from ..deploy.onnx_writer import to_onnx
+from ..deploy.onnx_writer import onnx_files
 from ..deploy.origin import Origin
 from ..deploy.outputs import ExportDiffers, outputs, require_same
 from ..deploy.runtime import Session
@@ -58,11 +58,13 @@ class Classifier:
         Origin.of(task.config, train.input, seen).write(folder)
         StandIns.of(network, train, self.held_out).write(folder)
 
-        exported = to_onnx(network.cpu(), task.classes, familiarity, seen)
+        path = folder / "model.onnx"
+        exports = onnx_files(path, network.cpu(), task.classes, familiarity, seen, budget)
         few = train.sample(CHECK_IMAGES).resized(network.input)
         try:
-            require_same(outputs(Session(exported), few), outputs(network, few))
+            require_same(outputs(Session(exports[path]), few), outputs(network, few))
         except ExportDiffers as error:
             return [f"There is no model.onnx, since {error}."]
-        write_atomically(folder / "model.onnx", exported)
+        for path, content in exports.items():
+            write_atomically(path, content)
         return []

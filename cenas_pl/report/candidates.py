@@ -10,6 +10,12 @@ Candidate = Mapping[str, Any]
 MAX_ROWS, OPEN_ROWS = 1000, 40
 
 _SHAPE = ("source", "input", "layers")
+_GENES = {
+    "taught": "teacher's share",
+    "frozen": "frozen share",
+    "flip_vertical": "vertical flip",
+    "mix": "mixup",
+}
 
 
 def differences(candidates: Sequence[Candidate]) -> dict[int, str]:
@@ -18,14 +24,19 @@ def differences(candidates: Sequence[Candidate]) -> dict[int, str]:
 
     def described(candidate: Candidate) -> str:
         other = by_id.get(candidate["parent"], candidates[0])
-        ours, theirs = _traits(candidate), {} if other is candidate else _traits(other)
-        return ", ".join(_phrase(key, ours[key]) for key in ours if ours[key] != theirs.get(key))
+        ours, theirs = _traits(candidate), _traits(other)
+        if other is candidate:
+            return _listed(ours)
+        changed = [_phrase(key, ours[key]) for key in ours if ours[key] != theirs.get(key)]
+        same_size = candidate["metrics"].get("macs") == other["metrics"].get("macs")
+        explained = same_size or any(ours[key] != theirs[key] for key in _SHAPE)
+        return ", ".join(changed + ["other widths"] * (not explained))
 
     return {candidate["id"]: described(candidate) for candidate in candidates}
 
 
 def recipe(candidate: Candidate) -> str:
-    return ", ".join(_phrase(*gene) for gene in candidate["recipe"].items())
+    return _listed(candidate["recipe"])
 
 
 def origin(candidate: Candidate) -> str:
@@ -50,8 +61,13 @@ def _traits(candidate: Candidate) -> dict[str, Any]:
     return {key: candidate[key] for key in _SHAPE} | dict(candidate["recipe"])
 
 
+def _listed(traits: Mapping[str, Any]) -> str:
+    """Those that are switched on."""
+    return ", ".join(_phrase(key, value) for key, value in traits.items() if value)
+
+
 def _phrase(key: str, value: Any) -> str:
-    name = key.replace("_", " ")
+    name = _GENES.get(key) or key.replace("_", " ")
     if key in _SHAPE:
         return f"{value} layers" if key == "layers" else str(value)
     if isinstance(value, bool) or not value:

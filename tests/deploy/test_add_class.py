@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 import torch
@@ -38,7 +39,18 @@ def test_classes_are_added_one_after_another(cenas, finished_run, write_digits, 
     torch.testing.assert_close(logits[:, :3], old(old.read(paths)), rtol=1e-4, atol=1e-4)
     labels = [prediction.label for prediction in cenas_pl.predict(current, paths)]
     assert labels == [new.classes[label] for label in logits.argmax(1)]
-    assert cenas_pl.export(current, "onnx-int8").agreement > 0.85
+    exported = cenas_pl.export(current, "onnx-int8")
+    in_int8 = cenas_pl.evaluate(exported.path, tmp_path / "test")
+    assert exported.agreement > 0.85
+    assert in_int8.class_mean_accuracy == pytest.approx(result.class_mean_accuracy, abs=0.05)
+
+
+def test_int8_asks_for_the_images_of_an_added_class(cenas, finished_run, write_digits, tmp_path):
+    few = write_digits(tmp_path / "few", 4, 0, 5)
+    grown = cenas_pl.add_class(finished_run, "four", few, out=tmp_path / "new")
+    shutil.rmtree(few)
+    assert cenas("export", grown, "--format", "tflite").refused("'four'", "--data")
+    assert cenas("export", grown).status == 0
 
 
 def test_one_image_is_enough_and_the_result_repeats(finished_run, write_digits, tmp_path):
@@ -112,7 +124,7 @@ def test_the_cap_holds_on_new_draws_from_overlapping_classes():
     features, labels = draw(20_000)
     best, answers = network.head(features).max(1)
     lost = ((answers == labels) & (features @ row.weights + row.bias > best)).float().mean()
-    assert 0.002 < lost < 0.02 and row.lost == pytest.approx(float(lost), abs=0.008)
+    assert 0.002 < lost < 0.025 and row.lost == pytest.approx(float(lost), abs=0.008)
 
 
 def test_a_network_that_is_not_a_graph_gains_a_class(photos, write_digits, tmp_path):

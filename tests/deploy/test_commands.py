@@ -204,7 +204,11 @@ def test_the_manuals_ten_lines_give_the_label_of_predict(run, photos, monkeypatc
     for photo in photos.glob("*/000.png"):
         shutil.copy(photo, "photo.jpg")
         exec(code, {})
-        assert capsys.readouterr().out.strip() == cenas_pl.predict(run, photo)[0].label
+        [wanted] = cenas_pl.predict(run, photo)
+        assert capsys.readouterr().out.split() == [
+            wanted.label,
+            "familiar" if wanted.familiar else "strange",
+        ]
 
 
 def test_mistakes_get_one_line(cenas, finished_run, photos, tmp_path, write_digits):

@@ -67,6 +67,14 @@ def test_exports_decide_as_predict_does(cenas, run, mixed, tmp_path):
     assert [p.familiar for p in cenas_pl.predict(tmp_path / "two", mixed)] == wanted
 
 
+def test_under_a_latency_budget_the_onnx_file_computes_only_logits(run, mixed):
+    before, model = cenas_pl.predict(run, mixed), cenas_pl.load(run)
+    model.budget = {"latency_ms": 1.0}
+    outputs = onnxruntime.InferenceSession(cenas_pl.export(model).path).get_outputs()
+    assert [output.name for output in outputs] == ["logits"]
+    assert cenas_pl.predict(run, mixed) == before
+
+
 def test_a_model_of_format_1_leaves_the_column_empty(cenas, mixed):
     rows = csv.DictReader(io.StringIO(cenas("predict", FORMAT_1, mixed / "noise").out))
     assert {row["familiar"] for row in rows} == {""}

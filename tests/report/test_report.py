@@ -74,7 +74,7 @@ def made_up(name="rose"):
         "cenas",
         name,
         result(
-            model(0.9, 2_000_000, tasks={name: model(0.8, 10)}),
+            model(0.9, 2_000_000, tasks={name: model(0.8, 10)}, warnings=[name]),
             model(0.85, 8_000_000),
             front=[model(0.9, 2_000_000, path="."), model(0.8, 1_000_000, path="front/1")],
         ),
@@ -92,6 +92,9 @@ def made_up(name="rose"):
                 {"name": "new", "before": 0, "after": 8, "side": 4},
             ],
             "built_from": {name: [[name, 0.6]]},
+            "candidates": [candidate(0, None, "seed", 0.7, source=name)],
+            "lineage": [0],
+            "teachers": [name],
             "boundary": BOUNDARY | {"axes": [[name, [0, 4]], ["y", [0, 2]]]},
         },
         images=ImageFacts(
@@ -100,8 +103,58 @@ def made_up(name="rose"):
             np.array([11, 12, 13]),
             [Mistake(np.zeros((8, 8, 3), np.uint8), name, 0, 1, 0.9)],
             [(name, name)],
+            [Mistake(np.zeros((8, 8, 1), np.uint8), name, 1, 0, 0.8)],
         ),
     )
+
+
+def candidate(id, parent, operator, fitness, macs=2e6, trained=1.0, source="net", **recipe):
+    return {
+        "id": id,
+        "parent": parent,
+        "operator": operator,
+        "source": source,
+        "input": "96 px",
+        "layers": 9,
+        "recipe": {"learning_rate": 0.002, "flip": True, "mix": 0.0} | recipe,
+        "trained": trained,
+        "metrics": {"fitness": fitness, "accuracy": 0.8, "macs": macs},
+    }
+
+
+@pytest.mark.parametrize(
+    ("budget", "rival", "reason"),
+    [
+        ({"macs": 3e6}, 0.65, "The best of the others, #4, reached 0.650."),
+        ({"macs": 3e6}, 0.71, "#4 reached more, 0.710, but a lead must stand out from the noise"),
+        ({}, 0.71, "#4 reached more, 0.710, but needs 3M MACs against 2M."),
+    ],
+)
+def test_the_page_says_why_the_winner_won(budget, rival, reason):
+    rows = [
+        candidate(0, None, "seed", 0.6),
+        candidate(1, None, "seed", 0.9, trained=0.4, mix=0.5),
+        candidate(2, 0, "change_recipe", 0.7, flip=False),
+        candidate(3, 0, "defend", math.nan),
+        candidate(4, 2, "grow_layer", rival, macs=3e6, flip=False),
+    ]
+    facts = replace(
+        made_up(),
+        budget=budget,
+        result=result(model(0.9, 10), search=SEARCH | {"algorithm": "challenge"}),
+        explanation={"candidates": rows, "lineage": [0, 2]},
+    )
+    text = Page(render(facts)).text
+    for expected in (
+        "Why candidate 2 won",
+        "#0 seed fitness 0.600 #2 change recipe: no flip fitness 0.700",
+        "0 seed net, 96 px, 9 layers, learning rate 0.002, flip 100% 0.600 80.0% 2M",
+        "1 seed mixup 0.5 40% 0.900",
+        "3 #0, trained on 100% failed",
+        "4 #2, grow layer other widths",
+        reason,
+    ):
+        assert expected in text
 
 
 def test_the_page_states_the_facts():

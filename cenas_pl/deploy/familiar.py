@@ -22,6 +22,9 @@ FLOOR = 0.003
 """As a share of each channel's mean variance."""
 KEPT = 0.97
 """The share of new images of the same kind that should be familiar."""
+FENCE = 2.2
+"""So that a few odd training images cannot make all things familiar, the limit lies at most this
+many times as far above the median log distance as the 85th percentile does."""
 
 
 def fit_familiarity(network: ImageNetwork, train: Images) -> Familiarity | None:
@@ -97,4 +100,5 @@ def _fit(layers: tuple[str, ...], variances: Tensor, labels: Tensor) -> Familiar
 def _limit(distances: Tensor) -> Tensor:
     """What a new distance of the same kind stays under with the probability `KEPT`."""
     place = min(len(distances), math.ceil(KEPT * (len(distances) + 1)))
-    return distances.kthvalue(place).values + 1e-3
+    median, high = (distances + 1e-3).quantile(torch.tensor([0.5, 0.85]))
+    return torch.minimum(distances.kthvalue(place).values + 1e-3, median * (high / median) ** FENCE)

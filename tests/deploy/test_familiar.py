@@ -20,7 +20,7 @@ FORMAT_1 = Path(__file__).parents[1] / "models" / "format_1"
 
 @pytest.fixture(scope="module")
 def mixed(tmp_path_factory, write_digits):
-    """New images of a known class, noise, and stripes."""
+    """A known digit from further on in the set, noise, and stripes."""
     root, rng = tmp_path_factory.mktemp("mixed"), np.random.default_rng(0)
     write_digits(root / "digits", 2, 40, 80)
     for kind in ("noise", "stripes"):
@@ -43,10 +43,10 @@ def shares(run, folder):
 
 def test_strange_images_are_not_familiar_until_their_class_is_added(finished_run, mixed, tmp_path):
     before = shares(finished_run, mixed)
-    assert before["digits"] >= 0.8 and before["noise"] == before["stripes"] == 0
+    assert before["digits"] >= 0.6 and before["noise"] == before["stripes"] == 0
     few = sorted((mixed / "stripes").iterdir())[:10]
     after = shares(cenas_pl.add_class(finished_run, "stripes", few, out=tmp_path / "new"), mixed)
-    assert after["stripes"] >= 0.8 and after["digits"] >= 0.8 and after["noise"] == 0
+    assert after["stripes"] >= 0.8 and after["digits"] >= before["digits"] and after["noise"] == 0
 
 
 def test_exports_decide_as_predict_does(cenas, run, mixed, tmp_path):
@@ -92,6 +92,13 @@ def test_strangeness_is_a_mahalanobis_distance():
         mahalanobis(point, logs.mean(0), inverse) ** 2 for point in points
     ]
     assert ratios.max() / ratios.min() < 1.3
+
+
+def test_odd_training_images_do_not_widen_the_limit():
+    torch.manual_seed(0)
+    usual, new = (torch.randn(count, 100).square().sum(1) for count in (57, 2000))
+    limit = familiar._limit(torch.cat([usual, torch.tensor([400.0, 900, 5000])]))
+    assert (new <= limit).float().mean() > 0.93 and limit < 200
 
 
 @pytest.mark.parametrize("true_scale", [0.4, 1.0, 2.5])

@@ -20,6 +20,7 @@ def challenge(
     The first seed is the first champion. Where a space scores several folds, a champion yields
     only to one that is ahead by more than `margin` standard errors, or to an equal that is better
     on a second objective. The search ends when it has stood for `patience` generations.
+    A metric `noise_floor` is the least that a standard error against that individual can be.
     """
     seeds = toolbox.score(seeds_among(population) or population[:1])
     best, stood = ranked(seeds)[0], 0
@@ -42,16 +43,17 @@ def challenge(
 def _winner(contest: list[Individual], best_ever: Individual, margin: float) -> Individual:
     """The first of the contest is the incumbent."""
     incumbent = contest[0]
-    ahead = [each for each in contest if _beats(each, incumbent, margin)]
+    floor = incumbent.metrics.get("noise_floor", 0.0)
+    ahead = [each for each in contest if _beats(each, incumbent, margin, floor)]
     winner = ranked(ahead)[0] if ahead else incumbent
     # Against the best ever, since many small concessions would add up to a large one.
     equals = [each for each in contest if not _beats(best_ever, each, margin / 2)]
     return max([winner, *equals], key=lambda each: each.fitness.wvalues[1:])
 
 
-def _beats(one: Individual, other: Individual, margin: float) -> bool:
+def _beats(one: Individual, other: Individual, margin: float, floor: float = 0.0) -> bool:
     """Whether `one` leads by more than `margin` standard errors of their paired differences."""
     assert one.record and other.record
     gaps = [a - b for a, b in zip(one.record.folds, other.record.folds, strict=False)]
     error = stdev(gaps) / len(gaps) ** 0.5 if len(gaps) > 1 else 0.0
-    return one.fitness.wvalues[0] - other.fitness.wvalues[0] > margin * error
+    return one.fitness.wvalues[0] - other.fitness.wvalues[0] > margin * max(error, floor)

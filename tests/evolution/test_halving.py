@@ -1,6 +1,7 @@
 """Successive halving, and a champion that only a real gain replaces."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -96,6 +97,17 @@ def test_a_champion_yields_only_to_a_real_gain_or_a_cheaper_equal(second, object
     space = Duel((1.0, 5.0, 9.0, 3.0), second)
     outcome = run(space, "challenge", generations=0, objectives=objectives)
     assert outcome.population[0].genome == Digits((winner,) * 10)
+
+
+def test_a_lead_below_the_noise_floor_does_not_count():
+    space = Duel((1.0, 5.0, 9.0, 3.0), (1.1, 5.1, 9.1, 3.1))
+
+    def floored(candidates):
+        scored = space.evaluate(candidates)
+        return [replace(each, metrics=each.metrics | {"noise_floor": 0.2}) for each in scored]
+
+    outcome = run(space, "challenge", generations=0, evaluate=floored)
+    assert outcome.population[0].genome == Digits((0,) * 10)
 
 
 def test_the_manuals_example_of_the_engine_alone_finds_the_optimum(capsys):

@@ -25,7 +25,7 @@ from ...training.augment import Augmented
 from ...training.devices import one_device
 from ...training.distill import Student
 from ...training.learner import side_by_side
-from ...training.scoring import batch_size, calibrated_losses
+from ...training.scoring import balanced, batch_size, calibrated_losses
 from ..trained import TrainingSpace
 from .lessons import Lessons
 from .seeds import Seeds
@@ -42,6 +42,9 @@ HEAD_START = 0.2
 """Training starts from this share of the solved head. All of it would leave no error to learn
 from, and with none a narrow network spends its first steps on growing the head."""
 FOLDS = 32
+ONE_MISTAKE = 3.3
+"""The loss on an image that is confidently wrong. A lead that one image could make is noise."""
+CHANCE = 0.9
 FRONT_SPAN = 16
 """A front's finalists reach down to this many times fewer MACs than the fittest has."""
 
@@ -136,6 +139,9 @@ class SolvedSpace(TrainingSpace[Genome], ExpansionSpace):
         metrics = self.constraint.with_costs(genome, figures)
         if math.isnan(loss):
             return Evaluation(metrics | {"fitness": math.nan})
+        if loss < CHANCE * math.log(logits.shape[1]):  # One that only guesses gets no such grace.
+            effective_images = len(labels) / float(balanced(labels).square().mean())
+            metrics["noise_floor"] = metrics["fitness"] * math.expm1(ONE_MISTAKE / effective_images)
         parts = losses.tensor_split(min(FOLDS, len(losses)))
         folds = [round(metrics["fitness"] * (1 + loss - float(p.mean())), 5) for p in parts]
         return Evaluation(metrics, packed(network, genome.source), tuple(folds))

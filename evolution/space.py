@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
+from statistics import stdev
 from typing import Any, Generic, TypeVar
 
 G = TypeVar("G", bound=Hashable)
@@ -58,6 +59,11 @@ class Record(Generic[G]):
     folds: tuple[float, ...] = ()
     trained: float = 1.0
     """The share of its training that it got before successive halving dropped it."""
+
+    def standard_error(self, other: "Record[G]") -> float:
+        """Of the difference in fitness, from their paired folds. Without folds it is 0."""
+        gaps = [a - b for a, b in zip(self.folds, other.folds, strict=False)]
+        return stdev(gaps) / len(gaps) ** 0.5 if len(gaps) > 1 else 0.0
 
 
 class Space(ABC, Generic[G]):

@@ -1,7 +1,5 @@
 """A (1 + lambda) strategy for spaces that train their candidates."""
 
-from statistics import stdev
-
 from ..individual import Individual, ranked
 from ..toolbox import Toolbox
 from .baselines import seeds_among
@@ -54,6 +52,5 @@ def _winner(contest: list[Individual], best_ever: Individual, margin: float) -> 
 def _beats(one: Individual, other: Individual, margin: float, floor: float = 0.0) -> bool:
     """Whether `one` leads by more than `margin` standard errors of their paired differences."""
     assert one.record and other.record
-    gaps = [a - b for a, b in zip(one.record.folds, other.record.folds, strict=False)]
-    error = stdev(gaps) / len(gaps) ** 0.5 if len(gaps) > 1 else 0.0
+    error = one.record.standard_error(other.record)
     return one.fitness.wvalues[0] - other.fitness.wvalues[0] > margin * max(error, floor)

@@ -69,11 +69,12 @@ def test_a_key_of_a_later_release_changes_no_identity_until_it_is_set():
     assert identity(later(seed=1, finetune=section(new=2))) != identity(later(seed=1))
 
 
-def test_only_what_has_an_effect_is_part_of_the_identity(monkeypatch):
+def test_only_what_has_an_effect_is_part_of_the_identity():
     config, other = (parse_config(["photos", "--distill.teacher=null"]) for _ in range(2))
-    other.distill.views, other.source.epochs, other.explicit = 5, 1, ["finetune.flip"]
+    other.distill.views, other.source.epochs = 5, 1
+    other.explicit = [*config.explicit, "finetune.batch_size"]
     assert identity(other) == identity(config)
-    monkeypatch.setattr(type(config), "SEARCHED", ("finetune.flip",))
+    other.explicit.append("finetune.flip")
     assert identity(other) != identity(config)
 
 

@@ -256,7 +256,8 @@ def clock(monkeypatch):
 
 def test_minutes_and_seconds_span_the_sittings(arguments, tmp_path, cenas, clock, monkeypatch):
     endless = ["--source.epochs=1000", "--finetune.epochs=1000", "--search.evaluations=1000"]
-    limited = command([*arguments, *endless, "--finetune.keep=1", "--minutes=3.5"], tmp_path)
+    alone = ["--finetune.finalists=1", "--finetune.keep=1"]
+    limited = command([*arguments, *endless, *alone, "--minutes=3.5"], tmp_path)
     with monkeypatch.context() as patch:
         patch.setattr(pipeline, "finetune", interrupt)
         assert cenas(*limited).status == 130

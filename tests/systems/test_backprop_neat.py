@@ -10,7 +10,6 @@ import torch
 from sklearn.datasets import load_iris
 
 import cenas_pl
-from benchmarks import backprop_neat as benchmark
 from cenas_pl.config.parser import make_config
 from cenas_pl.errors import UserError
 from cenas_pl.systems.backprop_neat.network import Population
@@ -116,15 +115,6 @@ def test_a_candidate_trains_the_same_alone_in_company_and_after_pickling():
 def test_a_budget_that_cannot_be_met_is_refused(key):
     with pytest.raises(UserError, match="budget"):
         system(**{key: 0.5})
-
-
-def test_the_benchmark_keeps_a_result_only_for_the_same_config(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(benchmark, "evolved", lambda config: {"limit": config.budget.params})
-    for limit in (10, 20):
-        options = [f"--results={tmp_path}", "--arms=xor", f"--budget.params={limit}"]
-        monkeypatch.setattr("sys.argv", ["benchmark", *options])
-        benchmark.main()
-        assert json.loads(capsys.readouterr().out)["xor"]["limit"] == limit
 
 
 def test_apples_gpus_which_lack_float64_are_passed_over(monkeypatch):

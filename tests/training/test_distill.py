@@ -10,8 +10,9 @@ from torch import nn
 
 from cenas_pl.config import Recipe
 from cenas_pl.pipeline.finetune import _rounds
+from cenas_pl.training import cross_entropy
 from cenas_pl.training.augment import Augmented, move
-from cenas_pl.training.balance import Rebalancing
+from cenas_pl.training.balance import Rebalancing, WithMargins
 from cenas_pl.training.distill import UNLABELLED, draw_views, soft_labels
 from cenas_pl.training.mixtures import Mixture, Mixup
 from datamodules.examples import Tensors
@@ -97,6 +98,16 @@ def test_rebalancing_makes_classes_equally_likely_and_leaves_a_balanced_set_alon
     np.testing.assert_allclose(labels[drawn].bincount() / len(drawn), 1 / 3, atol=0.01)
     assert len(drawn.unique()) == 240
     assert Rebalancing.of(torch.arange(30) % 3) is None
+
+
+def test_a_rare_class_is_learned_with_a_margin_and_a_balanced_set_without():
+    labels, logits = torch.tensor([0] * 256 + [1] * 16), torch.zeros(2, requires_grad=True)
+    loss = WithMargins.around(cross_entropy, labels, 2)
+    for _ in range(200):  # Two images that look the same, one of each class.
+        error = loss(logits.expand(2, 2), torch.arange(2), Recipe())
+        logits.data -= torch.autograd.grad(error, logits)[0]
+    assert float(logits.detach().diff()) == pytest.approx(4 * (1 / 2 - 1 / 4), abs=0.01)
+    assert WithMargins.around(cross_entropy, torch.arange(30) % 3, 3) is cross_entropy
 
 
 def views_of(count, mix=0.5, classes=3):

@@ -14,6 +14,7 @@ from ...config import Recipe
 from ...models.graph import GraphNetwork
 from ...training import Job, infer
 from ...training.augment import Augmented, oversampled
+from ...training.balance import WithMargins
 from ...training.devices import TrainerOptions
 from ...training.distill import DistillationLoss, Student, Views
 from ...training.mixtures import Mixture, Mixup
@@ -37,6 +38,14 @@ class Lessons:
     _drawn: dict[Input, Examples] = field(default_factory=dict, init=False)
 
     def job(
+        self, network: GraphNetwork, recipe: CenasFinetune, seed: int, trainer: TrainerOptions
+    ) -> Job:
+        job = self._job(network, recipe, seed, trainer)
+        if not recipe.balance:
+            return job
+        return replace(job, loss=WithMargins.around(job.loss, self.labelled.labels, self.classes))
+
+    def _job(
         self, network: GraphNetwork, recipe: CenasFinetune, seed: int, trainer: TrainerOptions
     ) -> Job:
         network.requires_grad_(True).freeze(recipe.frozen)

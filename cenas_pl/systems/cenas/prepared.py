@@ -55,7 +55,8 @@ class PreparedCenas(Prepared[Genome]):
         if isinstance(self.space, SolvedSpace):
             several = config.finetune.keep > 1 or "finetune.finalists" in config.explicit
             self.ranked = config.wants_front or not several or config.finetune.finalists == 1
-            self.search_time_share = SEARCH_TIME_SHARE
+            if self.ranked:  # No rounds among finalists follow.
+                self.search_time_share = SEARCH_TIME_SHARE
 
     def search_settings(self) -> SearchSettings:
         if self.config.stretches("search.evaluations", "search.generations"):

@@ -45,6 +45,9 @@ FOLDS = 32
 ONE_MISTAKE = 3.3
 """The loss on an image that is confidently wrong. A lead that one image could make is noise."""
 CHANCE = 0.9
+"""A loss above this share of that of guessing is guessing."""
+NEGLIGIBLE = 0.005
+"""With no budget, a smaller gap in fitness is never worth more MACs."""
 FRONT_SPAN = 16
 """A front's finalists reach down to this many times fewer MACs than the fittest has."""
 
@@ -148,15 +151,18 @@ class SolvedSpace(TrainingSpace[Genome], ExpansionSpace):
 
     def finalists(self, outcome: Outcome, count: int) -> Sequence[Record[Genome]]:
         """The search's winner. Then the next best or, with no budget, others along the front."""
-        others: Sequence[Record[Genome]] = outcome.best
+        sound = [record for record in outcome.population if record.metrics["fitness"] >= 0]
+        winner, others = (sound or outcome.best)[0], outcome.best
         if not self.constraint.budget.limits:
-            most = outcome.front[0].metrics["macs"]
-            limits = [most * FRONT_SPAN ** (-n / max(1, count - 1)) + 0.5 for n in range(count)]
+            best = outcome.front[0]
+            equals = [record for record in outcome.front if _as_good(record, best)]
+            winner = min([winner, *equals], key=lambda record: record.metrics["macs"])
+            shares = [FRONT_SPAN ** (-n / max(1, count - 1)) for n in range(count)]
+            limits = [share * best.metrics["macs"] + 0.5 for share in shares]
             firsts = ([r for r in outcome.front if r.metrics["macs"] <= m][:1] for m in limits)
             others = [record for first in firsts for record in first]
-        sound = [r for r in outcome.population if r.metrics["fitness"] >= 0]
         records: dict[Genome, Record[Genome]] = {}
-        for record in (*(sound or outcome.best)[:1], *others):
+        for record in (winner, *others):
             records.setdefault(record.genome, record)
         return list(records.values())[:count]
 
@@ -198,6 +204,11 @@ class SolvedSpace(TrainingSpace[Genome], ExpansionSpace):
         ridge = solve_head(features, images.labels.to(self.device), len(head.bias), head.weight)
         share = HEAD_START if self.recipe.epochs else 1.0
         head.load_state_dict({"weight": share * ridge.weight, "bias": share * ridge.bias})
+
+
+def _as_good(record: Record[Genome], best: Record[Genome]) -> bool:
+    gap = best.metrics["fitness"] - record.metrics["fitness"]
+    return gap <= max(NEGLIGIBLE, best.standard_error(record) / 2)
 
 
 class RetrainingSpace(SolvedSpace):

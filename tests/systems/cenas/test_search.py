@@ -97,6 +97,7 @@ def test_a_run_with_unlabelled_images_learns_and_repeats_from_the_teachers_cache
         write_digits(tmp_path / "extra" / "deep" / str(digit), digit, 40, 50)
     target, search = {"unlabelled": str(tmp_path / "extra")}, {"evaluations": 1}
     settings = {"config": config, "target": target, "distill": TAUGHT, "search": search}
+    settings |= {"finetune": {"taught": 0.5, "min_steps": 150, "flip": False}}
     first, again = (
         cenas_pl.train(photos, out=tmp_path / name, cache_dir=tmp_path / "cache", **settings)
         for name in "ab"

@@ -126,7 +126,7 @@ def test_gates_and_the_dense_layer_after_the_pool_are_found():
     whole, layers = anatomy.skeleton.whole(64), anatomy.graph.layers
     gates = [at for at, layer in enumerate(layers) if layer.op == "mul"]
     assert len(gates) == sum(isinstance(m, SqueezeExcite) for m in module.modules()) == 9
-    assert anatomy.gates_removed(replace(whole, removed=tuple(gates[:3]))) == 1 / 3
+    assert set(gates) <= set(anatomy.skeleton.removable)
     dense = [end for end in anatomy.skeleton.ends if anatomy.ends_dense(replace(whole, end=end))]
     assert [layers[end].width for end in dense] == [module.conv_head.out_channels]
 

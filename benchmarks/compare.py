@@ -18,7 +18,7 @@ from typing import Any
 from cenas_pl.config.grid import choices
 from cenas_pl.config.parser import parse_config
 from cenas_pl.pipeline.compare import compare
-from cenas_pl.pipeline.lifetime import started
+from cenas_pl.pipeline.lifetime import start_run
 from cenas_pl.pipeline.results import Arm
 from cenas_pl.pipeline.stages import open_system
 from cenas_pl.systems.cenas.settings import CenasConfig
@@ -89,7 +89,7 @@ def source_seconds(config: CenasConfig) -> float:
     def train() -> float:
         with (
             tempfile.TemporaryDirectory() as out,
-            started(system, Path(out), time.monotonic()) as run,
+            start_run(system, Path(out), time.monotonic()) as run,
         ):
             began = time.monotonic()
             system.pool.train(run)

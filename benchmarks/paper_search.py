@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 
 from cenas_pl.config.parser import parse_config
-from cenas_pl.pipeline.lifetime import started
+from cenas_pl.pipeline.lifetime import start_run
 from cenas_pl.pipeline.stages import open_system
 from cenas_pl.systems.cenas.paper.evolved import EvolvedSpace
 from cenas_pl.training import accuracies
@@ -54,7 +54,10 @@ def main() -> None:
     given, options = parser.parse_known_args()
     config = parse_config([f"--config={given.task}", f"--data_dir={given.data_dir}", *options])
     system, clock = open_system(config), clock_for(config)
-    with tempfile.TemporaryDirectory() as out, started(system, Path(out), time.monotonic()) as run:
+    with (
+        tempfile.TemporaryDirectory() as out,
+        start_run(system, Path(out), time.monotonic()) as run,
+    ):
         space = system.prepare(run).space
     assert isinstance(space, EvolvedSpace)
     scored: list[tuple[Candidate, float]] = []

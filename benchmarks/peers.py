@@ -22,7 +22,7 @@ from cenas_pl.systems.images import ImageTask
 from cenas_pl.training import Job
 from cenas_pl.training.augment import Augmented
 from cenas_pl.training.devices import TrainerOptions
-from cenas_pl.training.learner import fit_together, side_by_side
+from cenas_pl.training.learner import fit_together, jobs_per_device
 from cenas_pl.training.task import Task
 from datamodules.images.input import Input
 
@@ -123,7 +123,7 @@ def _plainly(task: ImageTask, networks: dict[str, GraphNetwork]) -> dict[str, Jo
 
 
 def fit_all(jobs: Iterable[Job], trainer: TrainerOptions) -> None:
-    tasks, count = list(map(Task.resumed, jobs)), side_by_side(trainer)
+    tasks, count = list(map(Task.resumed, jobs)), jobs_per_device(trainer)
     for start in range(0, len(tasks), count):
         fit_together(tasks[start : start + count], trainer)
 

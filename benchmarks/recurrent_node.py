@@ -13,7 +13,7 @@ from statistics import mean
 from typing import Any
 
 from cenas_pl.config.parser import parse_config
-from cenas_pl.pipeline.lifetime import started
+from cenas_pl.pipeline.lifetime import start_run
 from cenas_pl.pipeline.stages import run_pipeline
 from cenas_pl.systems.recurrent_node.settings import RecurrentNodeConfig
 from cenas_pl.systems.recurrent_node.system import RecurrentNodes
@@ -93,7 +93,7 @@ def compared(
     system = RecurrentNodes(config)
     networks = {name: [system.network(tree) for _ in seeds] for name, tree in nodes.items()}
     folder.mkdir(exist_ok=True)
-    with started(system, folder, time.monotonic()) as run:
+    with start_run(system, folder, time.monotonic()) as run:
         system.tune(list(nodes.values()), run, "rates")
         jobs = {
             f"final-{name}-{seed}": system.full.job(

@@ -18,7 +18,7 @@ import torch
 from cenas_pl.config.parser import make_config
 from cenas_pl.parallel.cluster import connected
 from cenas_pl.parallel.pool import Pool
-from cenas_pl.pipeline.lifetime import started
+from cenas_pl.pipeline.lifetime import start_run
 from cenas_pl.pipeline.stages import open_system
 from evolution.engine import search
 from evolution.settings import SearchSettings
@@ -31,7 +31,7 @@ def demo_space(folder: Path) -> Space:
     """Its source is untrained, which changes no evaluation's cost."""
     settings = {"source.epochs": 0, "wandb.mode": "disabled", "trainer.accelerator": "cpu"}
     system = open_system(make_config(["demo"], settings, {"data_dir": folder, "cache_dir": folder}))
-    with started(system, folder, time.monotonic()) as run:
+    with start_run(system, folder, time.monotonic()) as run:
         return system.prepare(run).space
 
 

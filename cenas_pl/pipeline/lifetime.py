@@ -27,7 +27,7 @@ STEADY_STATE = ("aging", "surrogate")
 """Algorithms that propose only `search.batch` children at a time."""
 
 
-def check_devices(config: Config) -> None:
+def check_trainer(config: Config) -> None:
     """Refuse settings of the trainer, Ray and W&B that cannot work."""
     elsewhere = count_ranks(config.trainer) > 1 or config.ray.address
     build_callbacks(config.trainer.get("callbacks"))
@@ -45,7 +45,7 @@ def check_devices(config: Config) -> None:
 
 
 @contextmanager
-def started(system: System, folder: Path, began: float) -> Iterator[Run]:
+def start_run(system: System, folder: Path, began: float) -> Iterator[Run]:
     """The run in `folder`, with its timers, workers, callbacks and loggers, which end with it."""
     config, given = system.config, observers.get()
     callbacks = [*build_callbacks(config.trainer.get("callbacks")), *(given.callbacks or ())]
@@ -56,8 +56,8 @@ def started(system: System, folder: Path, began: float) -> Iterator[Run]:
         stack.enter_context(naming_path(folder))
         stack.enter_context(tuned_malloc())
         stack.callback(tidy, folder)
-        diary = stack.enter_context(closing(RunState(folder)))
-        began = diary.start("run", began)
+        state = stack.enter_context(closing(RunState(folder)))
+        began = state.start("run", began)
         ranks, pool = None, None
         if config.ray.address:
             stack.enter_context(connected(config.ray.address))
@@ -68,13 +68,13 @@ def started(system: System, folder: Path, began: float) -> Iterator[Run]:
                 say(f"the search needs --search.batch {len(pool)} to keep all Ray workers busy")
         if (count := count_ranks(config.trainer)) > 1:
             ranks = stack.enter_context(closing(Ranks(config.trainer, count)))
-        tracker = Tracker(config, folder, diary.saved.id, loggers)
+        tracker = Tracker(config, folder, state.saved.id, loggers)
         stack.callback(lambda: tracker.close(failed=not finished(folder)))
         stack.enter_context(
             observing(callbacks=callbacks, loggers=tracker.loggers, log=tracker.log)
         )
         tested = system.test_examples * (config.finetune.keep + config.finetune.baseline)
-        yield Run(config, folder, tracker, diary, began, ranks, pool, tested)
+        yield Run(config, folder, tracker, state, began, ranks, pool, tested)
 
 
 @contextmanager

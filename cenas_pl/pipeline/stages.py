@@ -18,7 +18,7 @@ from ..running.run import Run
 from ..systems.base import Finalist, Prepared, System
 from .deliver import deliver, delivery_examples
 from .finetune import finetune
-from .lifetime import check_devices, interruptible, started
+from .lifetime import check_trainer, interruptible, start_run
 from .search_only import first_population_notes
 
 
@@ -30,7 +30,7 @@ def run_pipeline(config: Config, began: float) -> Path:
         if finished(folder):
             say(f"{folder} holds this run, finished")
             return folder
-        with started(system, folder, began) as run:
+        with start_run(system, folder, began) as run:
             run.test_examples += delivery_examples(system)
             for note in first_population_notes(config.search):
                 say(note)
@@ -54,7 +54,7 @@ def open_system(config: Config) -> System:
     """Read the data, and refuse what cannot work before anything is trained."""
     kind = system_type(config.system)
     check(kind.space_type, config.search)
-    check_devices(config)
+    check_trainer(config)
     random.seed(config.seed)
     torch.manual_seed(config.seed)
     system = kind(config)
@@ -64,12 +64,12 @@ def open_system(config: Config) -> System:
 
 
 def evolve(prepared: Prepared, run: Run) -> Outcome:
-    began = run.diary.start("search", now := time.monotonic())
+    began = run.state.start("search", now := time.monotonic())
     deadline = None
     if (left := run.seconds(1)) is not None:
         # A search that has ended is only replayed, since the later stages stand on its result.
         share = prepared.search_time_share
-        deadline = began + share * (left + now - began) * ("searched" not in run.diary)
+        deadline = began + share * (left + now - began) * ("searched" not in run.state)
     with progress_bar("search", None, "evaluations") as bar:
 
         def report(progress: Progress) -> None:
@@ -91,5 +91,5 @@ def evolve(prepared: Prepared, run: Run) -> Outcome:
             deadline=deadline,
             report=report,
         )
-    run.diary.add("searched")
-    return replace(outcome, seconds=run.diary.stop("search"))
+    run.state.add("searched")
+    return replace(outcome, seconds=run.state.stop("search"))

@@ -20,7 +20,7 @@ from ..parallel.ranks import LEAST_SHARD, Ranks
 from ..training import Job
 from ..training.checkpoints import TrainingState
 from ..training.devices import device_of, one_device
-from ..training.learner import fit_together, side_by_side
+from ..training.learner import fit_together, jobs_per_device
 from ..training.task import Task
 from .state import RunState
 from .tracking import Tracker
@@ -41,7 +41,7 @@ class Run:
     config: Config
     folder: Path
     tracker: Tracker
-    diary: RunState
+    state: RunState
     began: float
     """When the run would have started, by `time.monotonic`, had it never been stopped."""
     ranks: Ranks | None = None
@@ -67,9 +67,9 @@ class Run:
 
     def log_once(self, stage: str, step: int, figures: Mapping[str, float]) -> None:
         """Log figures, unless the run logged them before it was resumed."""
-        if (event := f"{stage}/{step}") not in self.diary:
+        if (event := f"{stage}/{step}") not in self.state:
             self.tracker.log(stage, step, figures)
-            self.diary.add(event)
+            self.state.add(event)
 
     def fit(self, jobs: Mapping[str, Job], time_share: float) -> dict[str, TrainingState]:
         """Train each job's network in place, or take it from the checkpoint of that name."""
@@ -117,7 +117,7 @@ class Run:
                 return
         if self.ranks:
             self.ranks.ready()
-        count = 1 if self.ranks else side_by_side(trainer)
+        count = 1 if self.ranks else jobs_per_device(trainer)
         groups = [tasks[start : start + count] for start in range(0, len(tasks), count)]
         share /= len(groups)
         for done, group in enumerate(groups):

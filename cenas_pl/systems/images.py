@@ -23,7 +23,7 @@ from ..models.base import ImageNetwork, Network
 from ..models.grown import tapped, taps_of
 from ..training import Job, accuracies, infer
 from ..training.augment import Augmented
-from ..training.scoring import balanced
+from ..training.scoring import balancing_weights
 from .base import SimpleSystem
 
 MEMORABLE = 5000
@@ -115,7 +115,7 @@ class ImageTask:
         assert isinstance(network, ImageNetwork)
         logits, labels = infer(network, self.validation.resized(network.input), self.config.trainer)
         right = torch.where(logits.isfinite().all(1), logits.argmax(1) == labels, torch.nan)
-        return right * balanced(labels)
+        return right * balancing_weights(labels)
 
     def test(self, network: Network) -> dict[str, Any]:
         assert isinstance(network, ImageNetwork)

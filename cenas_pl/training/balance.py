@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .scoring import balanced
+from .scoring import balancing_weights
 
 MARGIN_SCALE, LEAST_MARGIN = 4.0, 0.2
 
@@ -29,7 +29,7 @@ class Rebalancing:
         """None if the classes are of one size."""
         if len(labels.unique(return_counts=True)[1].unique()) < 2:
             return None
-        weights = balanced(labels).double()
+        weights = balancing_weights(labels).double()
         return cls(weights, (weights - 1).clamp_min(0).cumsum(0))
 
     def __call__(self, indices: Tensor) -> Tensor:

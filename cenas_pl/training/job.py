@@ -86,7 +86,7 @@ class Job:
         """The steps of the schedule that `span` covers."""
         return range(*(round(share * self.steps) for share in self.span))
 
-    def among_others(self, steps: int) -> "Job":
+    def for_population(self, steps: int) -> "Job":
         """This job for a population in one module: exactly `steps` steps, and no gradient
         clipping, which would tie the members together."""
         recipe = replace(self.recipe.for_steps(steps), max_gradient_norm=None)

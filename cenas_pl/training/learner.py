@@ -34,7 +34,7 @@ def fit(
 
 
 def fit_together(tasks: Sequence[Task], options: TrainerOptions) -> None:
-    """Train pending tasks at the same time on one device, at most `side_by_side` of them."""
+    """Train pending tasks at the same time on one device, at most `jobs_per_device` of them."""
     own_precision = "precision" not in options
     if callbacks := _callbacks(options):
         for task in tasks:
@@ -58,7 +58,7 @@ def fit_remote(
             fit_together([task], options)
 
 
-def side_by_side(options: TrainerOptions) -> int:
+def jobs_per_device(options: TrainerOptions) -> int:
     """How many jobs train at once on one device. One small network leaves most of a GPU idle."""
     graphed = device_of(options).type == "cuda" and "precision" not in options
     return JOBS_PER_GPU if graphed and not _callbacks(options) else 1

@@ -75,7 +75,7 @@ def accuracies(logits: Tensor, labels: Tensor) -> tuple[float, float]:
     return float(right.sum() / support.sum()), float((right / support).nanmean())
 
 
-def balanced(labels: Tensor) -> Tensor:
+def balancing_weights(labels: Tensor) -> Tensor:
     """A weight for each example, with mean 1, under which every class counts the same."""
     weights = 1 / labels.bincount()[labels]
     return weights / weights.mean()
@@ -83,7 +83,7 @@ def balanced(labels: Tensor) -> Tensor:
 
 def calibrated_losses(logits: Tensor, labels: Tensor) -> tuple[Tensor, float]:
     """Each example's class-balanced loss at the best scale for the logits, and that scale."""
-    weights = balanced(labels)
+    weights = balancing_weights(labels)
     losses = {
         scale: F.cross_entropy(scale * logits, labels, reduction="none") * weights
         for scale in LOGIT_SCALES

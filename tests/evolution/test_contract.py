@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from cenas_pl.config.parser import make_config
-from cenas_pl.pipeline.lifetime import started
+from cenas_pl.pipeline.lifetime import start_run
 from cenas_pl.pipeline.stages import open_system
 from evolution import SearchError, SearchSettings, journal
 from evolution.algorithms import ALGORITHMS
@@ -33,7 +33,7 @@ def of_system(name, **keys):
     """A system's real genomes and operators. Its own tests cover its evaluation."""
     config = make_config([name], keys)
     system = open_system(config)
-    with tempfile.TemporaryDirectory() as folder, started(system, Path(folder), 0) as run:
+    with tempfile.TemporaryDirectory() as folder, start_run(system, Path(folder), 0) as run:
         space = system.prepare(run).space
     space.evaluate = partial(made_up, space)
     return space

@@ -104,7 +104,7 @@ class TopologySpace(Space[Topology]):
         ]
         population.weight.data = torch.tensor([[w] for weights in inherited for w in weights])
         job = Job(population, self.points, self.recipe, self.seed, summed_loss)
-        fit(job.among_others(self.batches), self.trainer)
+        fit(job.for_population(self.batches), self.trainer)
         losses = losses_of(*infer(population, self.points, self.trainer), self.recipe).tolist()
         trained = population.weight.detach().split(population.sizes)
         evaluations = []

@@ -24,8 +24,8 @@ from ...training import Job, accuracies, infer
 from ...training.augment import Augmented
 from ...training.devices import one_device
 from ...training.distill import Student
-from ...training.learner import side_by_side
-from ...training.scoring import balanced, batch_size, calibrated_losses
+from ...training.learner import jobs_per_device
+from ...training.scoring import balancing_weights, batch_size, calibrated_losses
 from ..trained import TrainingSpace
 from .lessons import Lessons
 from .seeds import Seeds
@@ -116,7 +116,7 @@ class SolvedSpace(TrainingSpace[Genome], ExpansionSpace):
         return replace(self.recipe, **asdict(genome.recipe or self.genes))
 
     def trained_together(self) -> int:
-        return side_by_side(one_device(self.trainer))
+        return jobs_per_device(one_device(self.trainer))
 
     def candidate_job(self, candidate: Candidate[Genome]) -> Job:
         """Each span is a whole cycle of the learning rate, so that it ends ready to be judged."""
@@ -143,7 +143,7 @@ class SolvedSpace(TrainingSpace[Genome], ExpansionSpace):
         if math.isnan(loss):
             return Evaluation(metrics | {"fitness": math.nan})
         if loss < CHANCE * math.log(logits.shape[1]):  # One that only guesses gets no such grace.
-            effective_images = len(labels) / float(balanced(labels).square().mean())
+            effective_images = len(labels) / float(balancing_weights(labels).square().mean())
             metrics["noise_floor"] = metrics["fitness"] * math.expm1(ONE_MISTAKE / effective_images)
         parts = losses.tensor_split(min(FOLDS, len(losses)))
         folds = [round(metrics["fitness"] * (1 + loss - float(p.mean())), 5) for p in parts]

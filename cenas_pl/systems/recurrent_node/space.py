@@ -141,5 +141,5 @@ class NodeSpace(Space[Tree]):
     def _fitness(self, nodes: Sequence[Tree]) -> list[float]:
         layers = self.proxy.layers(nodes)
         job = self.proxy.job(layers, self.train, self.seed, self.proxy.recipe.learning_rate)
-        fit(job.among_others(self.batches or job.steps), self.proxy.trainer)
+        fit(job.for_population(self.batches or job.steps), self.proxy.trainer)
         return (-self.proxy.losses(layers, self.validation).mean(1)).tolist()

@@ -19,7 +19,7 @@ from ...models.base import Network
 from ...running.run import Run
 from ...training import Job
 from ...training.devices import one_device
-from ...training.learner import side_by_side
+from ...training.learner import jobs_per_device
 from ..base import SimpleSystem
 from .network import RecurrentLayer, RecurrentNetwork
 from .settings import RecurrentNodeConfig
@@ -117,14 +117,14 @@ class RecurrentNodes(SimpleSystem[Tree]):
     ) -> None:
         full, train, repeats = self.full, self.data.train, self.settings.repeats
         seeds = [derive_seed(self.config.seed, "tune", each) for each in range(repeats)]
-        copies = min(len(rates) * len(seeds), side_by_side(full.trainer))
+        copies = min(len(rates) * len(seeds), jobs_per_device(full.trainer))
         groups = list(full.groups(nodes, train.window, copies))
         for done, group in enumerate(groups):
             networks, jobs = [], {}
             for number, (rate, seed) in enumerate(product(rates, seeds)):
                 networks.append(full.layers(group))
                 job = full.job(networks[-1], train, seed, rate)
-                jobs[f"{name}-{done}-{number}"] = job.among_others(job.steps)
+                jobs[f"{name}-{done}-{number}"] = job.for_population(job.steps)
             run.fit(jobs, time_share / (len(groups) - done * time_share))
             losses = torch.stack([full.losses(n, self.data.validation).mean(1) for n in networks])
             means = losses.view(len(rates), len(seeds), -1).mean(1).nan_to_num(torch.inf)

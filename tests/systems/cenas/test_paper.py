@@ -12,7 +12,7 @@ import torch
 from benchmarks import compare
 from cenas_pl.config.parser import make_config
 from cenas_pl.models.saved import load
-from cenas_pl.pipeline.lifetime import started
+from cenas_pl.pipeline.lifetime import start_run
 from cenas_pl.pipeline.stages import open_system, run_pipeline
 from cenas_pl.systems.cenas.paper import evolved
 from cenas_pl.systems.cenas.sources.loading import untrained
@@ -40,7 +40,7 @@ def space_of(photos, tmp_path_factory):
         files = ["paper/mnist_usps", *(f"paper/{method}" for method in methods)]
         own = {"target.data": photos, "target.per_class": 20, "source.epochs": 1}
         system = open_system(make_config(files, SMALL, own, settings))
-        with started(system, tmp_path_factory.mktemp("run"), time.monotonic()) as run:
+        with start_run(system, tmp_path_factory.mktemp("run"), time.monotonic()) as run:
             return system.prepare(run).space
 
     return space_of

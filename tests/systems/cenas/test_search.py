@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageOps
 
 import cenas_pl
 from cenas_pl.config.parser import make_config
-from cenas_pl.pipeline.lifetime import started
+from cenas_pl.pipeline.lifetime import start_run
 from cenas_pl.pipeline.stages import open_system
 
 OPEN = """
@@ -74,7 +74,7 @@ def test_nothing_in_the_search_has_met_the_validation_images(
     extra = write_digits(tmp_path / "extra", 0, 40, 50)
     settings = {"distill": TAUGHT, "target": {"unlabelled": str(extra)}}
     system = open_system(make_config([str(config)], settings, data=photos))
-    with started(system, tmp_path, 0) as run:
+    with start_run(system, tmp_path, 0) as run:
         prepared = system.prepare(run)
         lessons, network = prepared.lessons, prepared.network(prepared.space.seeds()[0], None)
         taught_labels = sum(map(len, prepared.teaching.teacher._labels))

@@ -15,7 +15,7 @@ from ....models.inheritance import inherit
 from ....training import Job, accuracies, infer
 from ....training.augment import Augmented
 from ....training.devices import one_device
-from ....training.learner import side_by_side
+from ....training.learner import jobs_per_device
 from ...trained import TrainingSpace, passing_on
 from ..sources.builtin import keras_initialised
 from .space import PaperSpace
@@ -42,7 +42,7 @@ class NasSpace(TrainingSpace[Genome], PaperSpace):
         return network
 
     def trained_together(self) -> int:
-        return side_by_side(one_device(self.trainer))
+        return jobs_per_device(one_device(self.trainer))
 
     def candidate_job(self, candidate: Candidate[Genome]) -> Job:
         genome, epochs = candidate.genome, self.settings.candidate_epochs

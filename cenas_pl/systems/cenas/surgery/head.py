@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ....training.scoring import balanced
+from ....training.scoring import balancing_weights
 
 RIDGE = 0.5
 PRIOR_WEIGHT = 0.3
@@ -41,7 +41,7 @@ def solve_head(
     `prior` is the weight of a head that may already be good. Its directions are shrunk less.
     """
     count, width = features.shape
-    weights = balanced(labels)[:, None]
+    weights = balancing_weights(labels)[:, None]
     mean = (weights * features).mean(0)
     spread = features.std(0).nan_to_num()
     basis = torch.diag(1 / ((spread + 0.5 * spread.mean() + 1e-8) * width**0.5))

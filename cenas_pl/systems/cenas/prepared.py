@@ -93,6 +93,8 @@ class PreparedCenas(Prepared[Genome]):
             lessons = self.teaching.final(self.run, lessons, network)
         elif final:
             lessons = Lessons(self.task.data.train, lessons.classes)
+        else:
+            lessons = replace(lessons, labelled=self.task.fitting)
         if final and self.restart:
             network.load_state_dict(self.space.network(self.restart).state_dict())
         elif final and config.stretches("finetune.epochs", "finetune.min_steps"):

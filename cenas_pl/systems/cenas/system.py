@@ -37,6 +37,7 @@ from .teaching import TIME_SHARE, Teaching
 
 TAUGHT_IMAGES = 16_000
 """With more labelled images, and more than `distill.views`, no frozen teacher is used."""
+TRIAL_IMAGES = 10_000
 TRIALS_IN_TIME = 4.5
 """Under `minutes`, the search has time for at least this many whole trials."""
 
@@ -99,6 +100,15 @@ class Cenas(ImageTask, System[Genome]):
             return images
         return images.sample(limit and max(limit, 4 * len(self.classes)), self.config.seed)
 
+    @cached_property
+    def _trial_lessons(self) -> Lessons:
+        """Of a large set, only a sample: each input size that is tried reads all of it again."""
+        config, images = self.config, self.fitting
+        most = max(TRIAL_IMAGES, config.expansion.steps * config.finetune.batch_size)
+        if len(images) > most and len(config.expansion.sizes) > 1:
+            images = images.sample(most, config.seed)
+        return Lessons(images, len(self.classes))
+
     def prepare(self, run: Run) -> PreparedCenas:
         config, sources, findings = self.config, self._sources(run), []
         if config.distill.timm_teachers and not self.frozen_teacher:
@@ -115,11 +125,11 @@ class Cenas(ImageTask, System[Genome]):
         else:
             baseline = plain_baseline(untaught, self, run) if config.finetune.baseline else None
 
-        lessons, teaching = Lessons(self.fitting, len(self.classes)), None
+        lessons, teaching = self._trial_lessons, None
         if teacher:
             replayed = self.pool.data.train if config.distill.replay and self.pool.data else None
             teaching = Teaching(teacher, self, config, replayed)
-            lessons = teaching.for_search(run)
+            lessons = teaching.for_search(run, lessons)
         space = self._space(sources, lessons, run.seconds(SEARCH_TIME_SHARE / TRIALS_IN_TIME))
         return PreparedCenas(
             config, space, self, self.pool, run, baseline, lessons, teaching, findings
@@ -158,7 +168,7 @@ class Cenas(ImageTask, System[Genome]):
         shared = settings, config.finetune, config.trainer, sources, self.constraint, self.probe
         if settings.alphas != "solved":
             return (EvolvedSpace if settings.alphas == "evolved" else NasSpace)(*shared)
-        lessons = lessons or Lessons(self.fitting, len(self.classes))
+        lessons = lessons or self._trial_lessons
         searched = tuple(gene for gene in config.genes if gene != "taught" or lessons.views)
         limit = settings.images and max(settings.images, 4 * len(self.classes))
         return (RetrainingSpace if config.retrain else SolvedSpace)(

@@ -45,14 +45,14 @@ class Teaching:
         extra = extra.subset(~np.isin(extra.groups, held_out))
         self.unlabelled = extra.subset(torch.randperm(len(extra))[: config.distill.views])
 
-    def for_search(self, run: Run) -> Lessons:
+    def for_search(self, run: Run, untaught: Lessons) -> Lessons:
         config, unlabelled = self.config, None
         if len(self.unlabelled):
             plain = plain_views(self.unlabelled, len(self.task.classes))
             unlabelled = self._label(plain, run.seconds(TIME_SHARE / 2))
         needed = TRIAL_PASSES * max(1, config.expansion.steps) * config.finetune.batch_size
         views = self._label(self.views.where(slice(needed)), run.seconds(TIME_SHARE))
-        return Lessons(self.task.fitting, len(self.task.classes), views, unlabelled)
+        return Lessons(untaught.labelled, untaught.classes, views, unlabelled)
 
     def final(self, run: Run, searched: Lessons, champion: ImageNetwork) -> Lessons:
         """The search's lessons, and views of the images that it held out."""

@@ -31,6 +31,8 @@ SEARCH_TIME_SHARE = 0.5
 LONGEST_FINAL = 3.0
 """With `minutes`, the winner trains for up to this many times its usual steps."""
 MOST_EVALUATIONS = 1000
+HALVED_SECONDS = 15
+"""A part of a shorter trial would say too little to drop a candidate on."""
 
 
 @dataclass(eq=False)
@@ -59,11 +61,20 @@ class PreparedCenas(Prepared[Genome]):
                 self.search_time_share = SEARCH_TIME_SHARE
 
     def search_settings(self) -> SearchSettings:
+        search = self.config.search
         if self.config.stretches("search.evaluations", "search.generations"):
-            search = self.config.search
             options = {name: value for name, value in search.options.items() if name != "patience"}
-            return replace(search, evaluations=MOST_EVALUATIONS, generations=None, options=options)
-        return self.config.search
+            search = replace(
+                search, evaluations=MOST_EVALUATIONS, generations=None, options=options
+            )
+        seconds = self.space.trials.seconds if isinstance(self.space, SolvedSpace) else None
+        if (
+            seconds is not None
+            and seconds < HALVED_SECONDS
+            and self.config.stretches("search.rungs")
+        ):
+            search = replace(search, rungs=[])
+        return search
 
     def baseline(self, run: Run) -> Network | None:
         return self.fine_tuned

@@ -123,7 +123,7 @@ class CenasConfig(Config):
     SEARCHED = (
         *(f"finetune.{name}" for name in (*GENES, "epochs", "min_steps", "finalists")),
         *("distill.teacher", "distill.views", "distill.weight"),
-        *("search.evaluations", "search.generations"),
+        *("search.evaluations", "search.generations", "search.rungs"),
     )
 
     retrain: str | None = None

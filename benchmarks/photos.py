@@ -19,16 +19,22 @@ from cenas_pl.config.parser import parse_config
 from cenas_pl.deploy.latency import latency_ms
 from cenas_pl.models.graph import Graph, GraphNetwork
 from cenas_pl.pipeline.stages import run_pipeline
+from cenas_pl.systems.cenas.seeds import UNMIRRORED
 from cenas_pl.systems.cenas.settings import CenasConfig
 
 from . import peers
 from .resumable import arguments, kept
 
+ALONE = ["--search.evaluations=1", "--expansion.steps=0"]
 OURS = {
     "ours": [],
     "quick": ["--minutes=1.5"],
     "random": ["--search.algorithm=random"],
-    "first_seed": ["--search.evaluations=1"],
+    "first_seed": ALONE,
+    "third_seed": [
+        *(*ALONE, "--distill.teacher=null", "--finetune.learning_rate=6e-3"),
+        *(f"--finetune.{key}={value}" for key, value in UNMIRRORED.items() if key != "taught"),
+    ],
 }
 PEERS = ["finetune", "pruning"]
 SETS = ["flowers", "leaves", "signs", "trashnet", "insects", "eurosat"]

@@ -118,7 +118,7 @@ class PreparedCenas(Prepared[Genome]):
 
     def licences(self, finalist: Finalist) -> dict[str, str | None]:
         licences = dict(self.pool.models[finalist.record.genome.source].licences)
-        return licences | (self.teaching.teacher.licences if self.teaching else {})
+        return licences | self._teachers(finalist.record)
 
     def explanation(self, winner: Finalist) -> dict[str, Any]:
         name = winner.record.genome.source
@@ -126,8 +126,19 @@ class PreparedCenas(Prepared[Genome]):
         facts = explain(model, source, winner.network.architecture, self.task.classes)
         if isinstance(self.space, SolvedSpace):
             facts |= candidates(self._journal(), winner.record, self.space)
-            facts["teachers"] = list(self.teaching.teacher.licences) if self.teaching else []
+            facts["teachers"] = list(self._teachers(winner.record))
         return facts
+
+    def _teachers(self, record: Record[Genome]) -> dict[str, str | None]:
+        """With their licences. None if neither it nor an ancestor was taught."""
+        if not self.teaching:
+            return {}
+        records, line = self._journal(), [record]
+        for each in line:
+            if not each.genome.recipe or each.genome.recipe.taught:
+                return self.teaching.teacher.licences
+            line += [records[parent] for parent in each.parents[:1]]
+        return {}
 
     def _journal(self) -> list[Record[Genome]]:
         return list(journal.read(self.run.folder / "journal.jsonl", Genome))

@@ -37,9 +37,6 @@ def candidates(
     records: Sequence[Record[Genome]], winner: Record[Genome], space: ExpansionSpace
 ) -> dict[str, Any]:
     """Every candidate that was trained, and the winner's line of descent."""
-    by_id, lineage = {record.id: record for record in records}, [winner.id]
-    while parents := by_id[lineage[0]].parents:
-        lineage.insert(0, parents[0])
 
     def row(record: Record[Genome]) -> dict[str, Any]:
         genome = record.genome
@@ -56,7 +53,16 @@ def candidates(
             "metrics": record.metrics,
         }
 
-    return {"candidates": [row(record) for record in records], "lineage": lineage}
+    descent = [record.id for record in lineage(records, winner)]
+    return {"candidates": [row(record) for record in records], "lineage": descent}
+
+
+def lineage(records: Sequence[Record[Genome]], last: Record[Genome]) -> list[Record[Genome]]:
+    """Its line of first parents, from the seed on. `records` is the whole journal."""
+    line = [last]
+    while line[0].parents:
+        line.insert(0, records[line[0].parents[0]])
+    return line
 
 
 def _before_and_after(source: Graph, evolved: Graph) -> list[dict[str, Any]]:

@@ -57,14 +57,14 @@ class Lessons:
             return replace(job, examples=fresh)
 
         views = self._views_at(network.input)
-        parts = {self._flipped(views, recipe): recipe.taught}
+        flipped = self._flipped(views, recipe)
+        parts = {flipped: recipe.taught}
         if self.unlabelled:
-            parts = dict.fromkeys(
-                [*parts, self._unlabelled(network.input, recipe)], recipe.taught / 2
-            )
+            half = recipe.taught / 2
+            parts = {flipped: half, self._unlabelled(network.input, recipe): half}
         if recipe.taught < 1:
             most = MOST_REPEATS * len(views) / (job.steps * job.batch_size)
-            parts |= {first: min(parts[first], most) for first in list(parts)[:1]}
+            parts[flipped] = min(parts[flipped], most)
             parts[fresh] = 1 - sum(parts.values())
         order = sorted(parts, key=len, reverse=True)
         examples = Mixture(order, [parts[part] for part in order]) if order[1:] else order[0]

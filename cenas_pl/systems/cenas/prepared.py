@@ -19,7 +19,7 @@ from ...running.run import Run
 from ...training import Job
 from ..base import Finalist, Prepared
 from ..images import ImageTask
-from .explain import candidates, explain
+from .explain import candidates, explain, lineage
 from .lessons import Lessons
 from .settings import CenasConfig, CenasFinetune
 from .solved import SolvedSpace
@@ -133,12 +133,9 @@ class PreparedCenas(Prepared[Genome]):
         """With their licences. None if neither it nor an ancestor was taught."""
         if not self.teaching:
             return {}
-        records, line = self._journal(), [record]
-        for each in line:
-            if not each.genome.recipe or each.genome.recipe.taught:
-                return self.teaching.teacher.licences
-            line += [records[parent] for parent in each.parents[:1]]
-        return {}
+        recipes = [each.genome.recipe for each in lineage(self._journal(), record)]
+        taught = any(not recipe or recipe.taught for recipe in recipes)
+        return self.teaching.teacher.licences if taught else {}
 
     def _journal(self) -> list[Record[Genome]]:
         return list(journal.read(self.run.folder / "journal.jsonl", Genome))

@@ -65,7 +65,7 @@ class Teaching:
             order = torch.randperm(len(rest), generator=torch.Generator().manual_seed(0))
             views = views.joined(self._label(rest.where(order), run.seconds(FINAL_TIME_SHARE)))
         if unlabelled and len(unlabelled) == len(self.unlabelled):
-            logits = scale * self._joint_logits(champion, self.unlabelled, share)
+            logits = scale * torch.lerp(*self._both_logits(champion, self.unlabelled), share)
             unlabelled = unlabelled.labelled([soft_labels(0 * logits, logits, 1.0)])
         return Lessons(task.data.train, searched.classes, views, unlabelled)
 
@@ -76,16 +76,18 @@ class Teaching:
         """How far the search's winner should overrule the teacher on unlabelled images, and the
         scale that calibrates their joint logits, both by the loss on the validation images."""
         images = self.task.validation.sample(self.config.expansion.images)
+        taught, own = self._both_logits(champion, images)
         judged = {
-            share: calibrated_losses(self._joint_logits(champion, images, share), images.labels)
+            share: calibrated_losses(taught.lerp(own, share), images.labels)
             for share in (0.0, 0.5, 1.0)
         }
         share = min(judged, key=lambda share: float(judged[share][0].mean()))
         return share, judged[share][1]
 
-    def _joint_logits(self, champion: ImageNetwork, images: Images, share: float) -> Tensor:
+    def _both_logits(self, champion: ImageNetwork, images: Images) -> tuple[Tensor, Tensor]:
+        """The teacher's and the champion's."""
         own = infer(champion, images.resized(champion.input), self.config.trainer)[0]
-        return self.teacher.logits(images).lerp(own, share)
+        return self.teacher.logits(images), own
 
     def _drawn(self, held: Tensor, unlabelled: int) -> tuple[Views, Views]:
         """Views without the held-out images, and views of them alone."""

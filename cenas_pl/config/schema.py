@@ -34,8 +34,8 @@ class Recipe:
     """Small sets get more passes, up to this many steps."""
     batch_size: int = 256
     """Examples in a step, over all devices."""
-    optimizer: Literal["adamw", "rmsprop"] = "adamw"
-    """The optimiser."""
+    optimizer: Literal["adamw", "muon", "rmsprop"] = "adamw"
+    """`muon` is for full convolutions, with AdamW for all else."""
     learning_rate: float = 4e-3
     """The peak rate."""
     schedule: Literal["linear", "constant"] = "linear"

@@ -7,8 +7,8 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
-STATES = ({"step", "exp_avg", "exp_avg_sq"}, {"step", "square_avg"})
-"""What AdamW and RMSprop keep for a parameter."""
+STATES = ({"step", "exp_avg", "exp_avg_sq"}, {"step", "square_avg"}, {"momentum"})
+"""What AdamW, RMSprop and Muon keep for a parameter."""
 
 
 def to_bytes(tensors: dict[str, Tensor]) -> bytes:

@@ -14,6 +14,7 @@ from torch.optim import AdamW, Optimizer, RMSprop
 from .checkpoints import checkpoint, trained
 from .devices import autocast
 from .graphs import GraphedStep
+from .muon import Muon
 from .task import Task
 
 WARM_UP = 0.1
@@ -67,10 +68,11 @@ class Optimization:
         ]
         rate = self.rate if graphed else 0.0
         optimizer: Optimizer
-        if recipe.optimizer == "adamw":
-            optimizer = AdamW(groups, rate, (0.9, 0.99), fused=True, capturable=graphed)
-        else:
+        if recipe.optimizer == "rmsprop":
             optimizer = RMSprop(groups, rate, 0.9, 1e-7, capturable=graphed, foreach=True)
+        else:
+            adamw = AdamW(groups, rate, (0.9, 0.99), fused=True, capturable=graphed)
+            optimizer = Muon(adamw) if recipe.optimizer == "muon" else adamw
         for index, state in self.progress.optimizer.items():
             parameter = parameters[index]
             # Fused kernels need the state laid out in memory as its parameter is.

@@ -15,6 +15,7 @@ from cenas_pl.config import Recipe
 from cenas_pl.training import Job, fit, optimization
 from cenas_pl.training.checkpoints import checkpoint
 from cenas_pl.training.devices import one_device
+from cenas_pl.training.muon import MOMENTUM, UPDATE_RMS, Muon, orthogonalised
 from datamodules.examples import Tensors
 
 CPU = {"accelerator": "cpu"}
@@ -22,8 +23,8 @@ CPU = {"accelerator": "cpu"}
 
 def make_job(**recipe):
     torch.manual_seed(0)
-    layers = [nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Flatten(), nn.Dropout(), nn.Linear(16, 3)]
-    examples = Tensors(torch.randn(21, 3, 4, 4), torch.randint(3, [21]))
+    layers = [nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4), nn.Flatten(), nn.Dropout(), nn.Linear(16, 3)]
+    examples = Tensors(torch.randn(21, 4, 4, 4), torch.randint(3, [21]))
     layers[0].bias = None  # Before a norm, its gradient is only rounding error.
     recipe = Recipe(**{"epochs": 8, "batch_size": 4, "bf16": False} | recipe)
     return Job(nn.Sequential(*layers), examples, recipe)
@@ -56,7 +57,32 @@ def test_each_epoch_shows_every_example_once_and_ranks_share_each_batch():
     assert torch.equal(shards.sort().values, batches().sort().values)
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "rmsprop"])
+@pytest.mark.parametrize("shape", [(8, 36), (40, 12)])
+def test_muon_keeps_singular_vectors_and_evens_out_their_values(shape):
+    matrix = torch.randn(shape, generator=torch.manual_seed(0)) * torch.logspace(0, 1, shape[1])
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+    values = left.T @ orthogonalised(matrix) @ right.T
+    torch.testing.assert_close(values, values.diag().diag(), atol=1e-4, rtol=0)
+    assert 0.65 < values.diag().min() <= values.diag().max() < 1.25
+
+
+def test_muon_moves_a_convolution_as_pytorchs_moves_its_matrix_and_leaves_the_rest_to_adamw():
+    torch.manual_seed(0)
+    kernels, bias, matrix, twin = (torch.zeros(size) for size in [(6, 4, 3, 3), 6, (6, 36), 6])
+    ours = Muon(torch.optim.AdamW([kernels, bias], 0.1, weight_decay=0))
+    rate = 0.1 * UPDATE_RMS / 0.2
+    theirs = torch.optim.Muon([matrix], rate, 0, MOMENTUM, adjust_lr_fn="match_rms_adamw")
+    adamw = torch.optim.AdamW([twin], 0.1, weight_decay=0)
+    for _ in range(3):
+        kernels.grad, bias.grad = torch.randn_like(kernels), torch.randn_like(bias)
+        matrix.grad, twin.grad = kernels.grad.flatten(1).clone(), bias.grad.clone()
+        for optimizer in (ours, theirs, adamw):
+            optimizer.step()
+    assert (kernels.flatten(1) - matrix).norm() < 0.05 * matrix.norm()
+    torch.testing.assert_close(bias, twin)
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon", "rmsprop"])
 def test_any_checkpoint_leads_to_the_same_bits(optimizer, tmp_path, monkeypatch):
     kept, path = [], tmp_path / "checkpoint"
     monkeypatch.setattr(optimization, "CHECKPOINT_SECONDS", -1)

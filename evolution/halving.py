@@ -26,9 +26,11 @@ class Trial:
 
     def until(self, stop: float) -> Candidate[Any]:
         """The request that carries its training on."""
+        candidate = replace(self.candidate, span=(self.trained, stop))
+        if not self.trained:
+            return candidate
         own = (self.evaluation.weights,) if self.evaluation.weights else ()
-        inherited = own if self.trained else self.candidate.inherited
-        return replace(self.candidate, inherited=inherited, span=(self.trained, stop))
+        return replace(candidate, inherited=own, heir=bool(candidate.inherited))
 
 
 class Halving:

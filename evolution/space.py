@@ -32,6 +32,8 @@ class Candidate(Generic[G]):
     span: tuple[float, float] = (0.0, 1.0)
     """The part of its training that is due now, under successive halving. After the first part,
     `inherited` holds the weights that its own last evaluation returned."""
+    heir: bool = False
+    """Whether its first part inherited weights. Only later parts say so."""
 
 
 @dataclass(frozen=True)

@@ -146,3 +146,5 @@ class ImageTask:
 
 class ImageSystem(ImageTask, SimpleSystem[G]):
     """A system with one such task, and nothing to train before its search."""
+
+    search_time_share = 0.6  # The winner keeps the weights that its lineage has learned.

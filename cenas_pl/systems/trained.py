@@ -8,7 +8,7 @@ from functools import cache
 from typing import TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from evolution.space import Candidate, Evaluation, G, Metrics, Space
 
@@ -29,6 +29,7 @@ from .images import ImageTask
 N = TypeVar("N", bound=Network)
 
 NARROWEST = 2
+FOLDS = 32
 NORM_MOMENTUM = 0.4
 """At PyTorch's 0.1, a norm's statistics are still stale when a short training ends."""
 
@@ -44,12 +45,15 @@ def widest_within(budget: Budget, build: Callable[[int], N], width: int) -> N | 
 class TrainingSpace(Space[G]):
     """Each candidate is trained, scored, and passes its weights on to its children."""
 
-    cacheable = False
+    cacheable, pausable = False, True
     trainer: TrainerOptions
 
     @abstractmethod
     def candidate_job(self, candidate: Candidate[G]) -> Job | None:
-        """Its network, with what it inherits, and its training. None if it cannot be built."""
+        """Its network, with what it inherits, and its training. None if it cannot be built.
+
+        Each span is a whole cycle of the learning rate, so that it ends ready to be judged.
+        """
 
     @abstractmethod
     def scored(self, genome: G, network: nn.Module) -> Evaluation:
@@ -84,6 +88,19 @@ class TrainingSpace(Space[G]):
             raise
 
 
+def span_seed(candidate: Candidate[G]) -> int:
+    """Each span of a candidate's training sees other batches."""
+    return candidate.seed + round(1000 * candidate.span[0])
+
+
+def judged_by_loss(losses: Tensor) -> Evaluation:
+    """Fitness is e to the minus mean of these held-out losses, and its folds follow their parts."""
+    loss = float(losses.mean())
+    fitness, parts = math.exp(-loss), losses.tensor_split(min(FOLDS, len(losses)))
+    folds = [round(fitness * (1 + loss - float(part.mean())), 5) for part in parts]
+    return Evaluation({"fitness": fitness}, folds=tuple(folds))
+
+
 def passing_on(network: nn.Module, metrics: Metrics) -> Evaluation:
     """With the network's weights for its children, unless it has failed."""
     failed = math.isnan(metrics["fitness"])
@@ -95,7 +112,7 @@ def _failed() -> Evaluation:
 
 
 class TrainedSpace(TrainingSpace[G]):
-    """Fitness is validation accuracy after a short training, of a network within the budget."""
+    """Candidates are networks within the budget, which train briefly by the final recipe."""
 
     def __init__(
         self, settings: Candidates, recipe: Recipe, budget: Budget, trainer: TrainerOptions
@@ -109,10 +126,6 @@ class TrainedSpace(TrainingSpace[G]):
     @abstractmethod
     def job(self, network: Network, recipe: Recipe, seed: int) -> Job:
         """Training that leaves out the validation data."""
-
-    @abstractmethod
-    def accuracy(self, network: Network) -> float:
-        """On the validation data."""
 
     def network(self, genome: G) -> Network | None:
         return widest_within(self.budget, lambda w: self.build(genome, w), self.settings.width)
@@ -133,25 +146,20 @@ class TrainedSpace(TrainingSpace[G]):
     def candidate_job(self, candidate: Candidate[G]) -> Job | None:
         if (network := self.network(candidate.genome)) is None:
             return None
-        settings = self.settings
-        recipe = replace(self.recipe, epochs=settings.epochs, min_steps=0)
-        parents = candidate.inherited if settings.inherit else ()
-        if parents:
-            rate = settings.inherited_rate * recipe.learning_rate
-            recipe = replace(recipe, epochs=settings.inherited_epochs, learning_rate=rate)
-        inherit(network, parents)
+        settings, (start, stop) = self.settings, candidate.span
+        heir = settings.inherit and (candidate.heir if start else bool(candidate.inherited))
+        epochs = (stop - start) * (settings.inherited_epochs if heir else settings.epochs)
+        rate = self.recipe.learning_rate * (settings.inherited_rate if heir else 1)
+        recipe = replace(self.recipe, epochs=epochs, min_steps=0, learning_rate=rate)
+        inherit(network, candidate.inherited if heir or start else ())
         for module in network.modules():
             if isinstance(module, nn.BatchNorm2d):
                 module.momentum = NORM_MOMENTUM
-        return replace(self.job(network, recipe, candidate.seed), epoch=settings.images)
-
-    def scored(self, genome: G, network: nn.Module) -> Evaluation:
-        assert isinstance(network, Network)
-        return passing_on(network, {"fitness": self.accuracy(network), **network.cost()})
+        return replace(self.job(network, recipe, span_seed(candidate)), epoch=settings.images)
 
 
 class ImageSpace(TrainedSpace[G]):
-    """For one set of images."""
+    """For one set of images. Fitness is class-mean validation accuracy."""
 
     def __init__(self, task: ImageTask, settings: Candidates) -> None:
         config, frame = task.config, task.fitting.input
@@ -166,5 +174,7 @@ class ImageSpace(TrainedSpace[G]):
     def job(self, network: Network, recipe: Recipe, seed: int) -> Job:
         return Job(network, Augmented.at(self.input, self.fitting, recipe), recipe, seed)
 
-    def accuracy(self, network: Network) -> float:
-        return accuracies(*infer(network, self.validation, self.trainer))[1]
+    def scored(self, genome: G, network: nn.Module) -> Evaluation:
+        assert isinstance(network, Network)
+        accuracy = accuracies(*infer(network, self.validation, self.trainer))[1]
+        return passing_on(network, {"fitness": accuracy, **network.cost()})

@@ -14,6 +14,7 @@ from cenas_pl.config.parser import make_config
 from cenas_pl.errors import UserError
 from cenas_pl.pipeline.stages import open_system
 from cenas_pl.systems import trained
+from evolution.halving import Trial
 from evolution.space import Candidate
 
 SYSTEMS = ["amoebanet", "codeepneat", "multitask"]
@@ -77,6 +78,11 @@ def test_evaluation_depends_on_the_candidate_alone(system, opened):
     assert pickle.loads(pickle.dumps(space)).evaluate([child]) == here
 
 
+def steps_behind(evaluation):
+    pieces = safetensors.torch.load(evaluation.weights)
+    return {int(count) for name, count in pieces.items() if name.endswith("batches_tracked")}
+
+
 def test_a_child_trains_on_from_its_parent_unless_told_not_to(opened):
     def parent_and_child(inherit):
         space = opened("codeepneat", codeepneat={"inherit": inherit}).space
@@ -84,12 +90,20 @@ def test_a_child_trains_on_from_its_parent_unless_told_not_to(opened):
         (parent,) = space.evaluate([Candidate(genome)])
         return parent, *space.evaluate([Candidate(genome, inherited=(parent.weights,))])
 
-    def steps(evaluation):
-        pieces = safetensors.torch.load(evaluation.weights)
-        return {int(count) for name, count in pieces.items() if name.endswith("batches_tracked")}
+    assert list(map(steps_behind, parent_and_child(True))) == [{2}, {3}]
+    assert list(map(steps_behind, parent_and_child(False))) == [{2}, {2}]
 
-    assert list(map(steps, parent_and_child(True))) == [{2}, {3}]
-    assert list(map(steps, parent_and_child(False))) == [{2}, {2}]
+
+@pytest.mark.parametrize(("inherit", "steps"), [(True, 4 + 2), (False, 4)])
+def test_halving_splits_a_childs_training_and_adds_none(inherit, steps, opened):
+    own = {"inherit": inherit, "epochs": 2, "inherited_epochs": 1}
+    space = opened("codeepneat", codeepneat=own).space
+    genome = space.sample(Random(0))
+    (parent,) = space.evaluate([Candidate(genome)])
+    trial = Trial(Candidate(genome, inherited=(parent.weights,)))
+    for stop in (0.5, 1.0):
+        (trial.evaluation,), trial.trained = space.evaluate([trial.until(stop)]), stop
+    assert steps_behind(trial.evaluation) == {steps}
 
 
 @pytest.mark.parametrize("trouble", ["nan", "gpu", "cpu"])

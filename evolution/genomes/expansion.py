@@ -74,6 +74,10 @@ class Genome:
     """The layers before this one have ReLU for hard-swish or SiLU, which saves RAM."""
     small_kernels: bool = False
     """Whether padded kernels are cut down to 3x3."""
+    restrided: tuple[int, ...] = ()
+    """The layers that have a stride of 2 in place of 1, or of 1 in place of 2."""
+    separable: tuple[int, ...] = ()
+    """Plain convolutions that are split into a depthwise one and a 1x1."""
     recipe: RecipeGenes | None = None
     """How it is trained, where the search decides that."""
 
@@ -109,6 +113,9 @@ class Skeleton:
     """Layers that a new one may follow, with their groups."""
     ends: tuple[int, ...]
     classes: int
+    restridable: tuple[int, ...] = ()
+    splittable: tuple[int, ...] = ()
+    """The convolutions that can be separable."""
 
     def whole(self, size: int) -> Genome:
         return Genome(self.name, size, tuple(map(Filters, self.widths)), self.ends[-1])

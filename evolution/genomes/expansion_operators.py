@@ -104,6 +104,9 @@ class ShapeOperators(ExpansionOperators):
             self.toggle_grey,
             self.toggle_kernels,
             self.change_activations,
+            self.change_stride,
+            self.toggle_separable,
+            self.add_bottleneck,
             self.change_recipe,
         )
 
@@ -148,6 +151,28 @@ class ShapeOperators(ExpansionOperators):
         """ReLU nowhere, in the first layer, in the first half or throughout."""
         depth = self.skeletons[genome.source].ends[-1] + 1
         return replace(genome, relu_until=rng.choice((0, 1, depth // 2, depth)))
+
+    def change_stride(self, genome: Genome, rng: Random) -> Genome:
+        """Toggle one layer's stride or two neighbours', which can move a stride by a layer."""
+        layers = _present(self.skeletons[genome.source].restridable, genome)
+        start = rng.randrange(len(layers) or 1)
+        toggled = layers[start : start + rng.choice((1, 2, 2))]
+        return replace(genome, restrided=_toggled(genome.restrided, toggled))
+
+    def toggle_separable(self, genome: Genome, rng: Random) -> Genome:
+        layers = _present(self.skeletons[genome.source].splittable, genome)
+        toggled = rng.sample(layers, min(1, len(layers)))
+        return replace(genome, separable=_toggled(genome.separable, toggled))
+
+    def add_bottleneck(self, genome: Genome, rng: Random) -> Genome:
+        """Halve the channels that a plain convolution reads, by a 1x1 layer before it."""
+        skeleton = self.skeletons[genome.source]
+        readers = _present(skeleton.splittable, genome)
+        if not (sites := [at for at in self._sites(genome) if at + 1 in readers]):
+            return genome
+        at = rng.choice(sites)
+        width = int(stepped(genome.groups[skeleton.sites[at]].width / 2))
+        return self._with_layer(genome, Added(at, 1, Filters(width)), rng)
 
     def resize_group(self, genome: Genome, rng: Random) -> Genome:
         part = rng.choice(list(genome.live_parts()))
@@ -229,6 +254,14 @@ def by_name(*operators: Callable) -> dict[str, Callable]:
 def stepped(widths: np.ndarray | float) -> np.ndarray:
     """The nearest multiples of `WIDTH_STEP`, but never zero."""
     return WIDTH_STEP * np.maximum(1, np.round(widths / WIDTH_STEP))
+
+
+def _present(layers: Sequence[int], genome: Genome) -> list[int]:
+    return [at for at in layers if at <= genome.end and at not in genome.removed]
+
+
+def _toggled(layers: Sequence[int], changed: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted({*layers} ^ {*changed}))
 
 
 def _without(items: tuple, index: int) -> tuple:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor
@@ -21,7 +22,7 @@ from ..base import Finalist, Prepared
 from ..images import ImageTask
 from .explain import candidates, explain, lineage
 from .lessons import Lessons
-from .settings import CenasConfig, CenasFinetune
+from .settings import CenasConfig
 from .solved import SolvedSpace
 from .sources.pool import SourcePool
 from .space import ExpansionSpace
@@ -48,9 +49,10 @@ class PreparedCenas(Prepared[Genome]):
     """Without the validation images."""
     teaching: Teaching | None
     findings: Sequence[str] = field(default_factory=list)
-    recipes: dict[Network, CenasFinetune] = field(default_factory=dict, init=False)
-    restart: Genome | None = field(default=None, init=False)
-    """The winner, if more training did it no good, so that its final training starts afresh."""
+    genomes: dict[Network, Genome] = field(default_factory=dict, init=False)
+    """Of the finalists."""
+    chosen: Record[Genome] | None = field(default=None, init=False)
+    """The search's winner."""
 
     def __post_init__(self) -> None:
         config = self.config
@@ -85,33 +87,38 @@ class PreparedCenas(Prepared[Genome]):
         records = [each for each in records if self.space.constraint.allows(each.metrics)]
         if not records:
             raise UserError("no candidate met budget.latency_ms; raise it or search for longer")
-        first = records[0]
-        if self.ranked and self.config.genes and self.config.finetune.epochs and not first.parents:
-            beat_children = any(first.id in each.parents for each in self._journal())
-            self.restart = first.genome if beat_children else None
+        self.chosen = records[0]
         return records
 
     def network(self, genome: Genome, weights: bytes | None) -> Network:
         network = self.space.network(genome, weights).cpu()
-        genes = vars(genome.recipe) if genome.recipe else {}
-        self.recipes[network] = replace(self.config.finetune, **genes)
+        self.genomes[network] = genome
         return network
 
     def job(self, network: Network, final: bool) -> Job:
         assert isinstance(network, GraphNetwork)
-        config, recipe, lessons = self.config, self.recipes[network], self.lessons
+        config, genome, lessons = self.config, self.genomes[network], self.lessons
+        recipe = config.finetune.under(genome.recipe)
         if final and self.teaching and recipe.taught and recipe.epochs:
             lessons = self.teaching.final(self.run, lessons, network)
         elif final:
             lessons = Lessons(self.task.data.train, lessons.classes)
         else:
             lessons = replace(lessons, labelled=self.task.fitting)
-        if final and self.restart:
-            network.load_state_dict(self.space.network(self.restart).state_dict())
+        if final and recipe.taught and recipe.epochs and self._gained_nothing():
+            # Long training on the same few views wears away what the source knew.
+            network.load_state_dict(self.space.network(genome).state_dict())
         elif final and config.stretches("finetune.epochs", "finetune.min_steps"):
             steps = round(LONGEST_FINAL * recipe.min_steps)
             recipe = replace(recipe, epochs=LONGEST_FINAL * recipe.epochs, min_steps=steps)
         return lessons.job(network.cpu(), recipe, config.seed, config.trainer)
+
+    def _gained_nothing(self) -> bool:
+        """Whether the winner is a seed that beat its own children, which had trained for longer."""
+        record = self.chosen
+        if not (self.ranked and self.config.genes and record) or record.parents:
+            return False
+        return any(record.id in each.parents for each in self._journal)
 
     def validate(self, network: Network) -> Tensor:
         return self.task.validate(network)
@@ -125,7 +132,7 @@ class PreparedCenas(Prepared[Genome]):
         model, source = self.pool.models[name], self.space.sources[name]
         facts = explain(model, source, winner.network.architecture, self.task.classes)
         if isinstance(self.space, SolvedSpace):
-            facts |= candidates(self._journal(), winner.record, self.space)
+            facts |= candidates(self._journal, winner.record, self.space)
             facts["teachers"] = list(self._teachers(winner.record))
         return facts
 
@@ -133,9 +140,11 @@ class PreparedCenas(Prepared[Genome]):
         """With their licences. None if neither it nor an ancestor was taught."""
         if not self.teaching:
             return {}
-        recipes = [each.genome.recipe for each in lineage(self._journal(), record)]
+        recipes = [each.genome.recipe for each in lineage(self._journal, record)]
         taught = any(not recipe or recipe.taught for recipe in recipes)
         return self.teaching.teacher.licences if taught else {}
 
+    @cached_property
     def _journal(self) -> list[Record[Genome]]:
+        """Of the finished search."""
         return list(journal.read(self.run.folder / "journal.jsonl", Genome))

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from evolution.genomes.expansion import Genome
+from evolution.genomes.expansion import Genome, Skeleton
 from evolution.genomes.recipe import RecipeGenes
 
 from ..budget import Cost
@@ -25,6 +25,24 @@ UNMIRRORED = {
 }
 
 
+class Form(NamedTuple):
+    """Of a network from scratch, which has no weights to lose by it."""
+
+    plain_layers: int = 3
+    """The later ones are separable."""
+    strides_at_once: bool = False
+    """Whether the first layer has the second one's stride."""
+
+    def of(self, genome: Genome, skeleton: Skeleton) -> Genome:
+        separable = tuple(at for at in skeleton.splittable if at >= self.plain_layers)
+        restrided = skeleton.restridable[: 2 * self.strides_at_once]
+        return replace(genome, separable=separable, restrided=restrided)
+
+
+LATE_SEPARABLE = Form()
+OTHER_FORMS = Form(3, strides_at_once=True), Form(2), Form(plain_layers=100)
+
+
 @dataclass(frozen=True)
 class Seeds:
     sources: Mapping[str, Source]
@@ -41,7 +59,10 @@ class Seeds:
         limits = None if budgeted else {"macs": self._macs(self._middle(first)) / 2}
         cut, shallow = self.cut(first, limits), self.cut(first, limits, shallow=True)
         seeds = [(cut, recipe) for recipe in self.recipes()]
-        seeds.append((shallow, self._recipe(3, ANY_WAY_UP | untaught)))
+        if self.sources[first].trained:
+            seeds.append((shallow, self._recipe(3, ANY_WAY_UP | untaught)))
+        else:
+            seeds += [(self.cut(first, limits, form=form), self.recipe) for form in OTHER_FORMS]
         for name in others:
             gentle = self.sources[name].trained
             recipe = self._recipe(1) if gentle else self._recipe(6, {"frozen": 0.0} | untaught)
@@ -65,7 +86,13 @@ class Seeds:
                 return whole
         return None
 
-    def cut(self, name: str, limits: Cost | None = None, shallow: bool = False) -> Genome | None:
+    def cut(
+        self,
+        name: str,
+        limits: Cost | None = None,
+        shallow: bool = False,
+        form: Form = LATE_SEPARABLE,
+    ) -> Genome | None:
         """A source narrowed to the limits, by default the budget's, at a suitable input."""
         source, costs = self.sources[name], self.constraint.costs[name]
         narrow = partial(costs.trim, losses=self._losses(source)) if source.losses else costs.fit
@@ -77,6 +104,7 @@ class Seeds:
         options = []
         for size in sizes:
             whole = self._whole(name, size, shallow)
+            whole = whole if source.trained else form.of(whole, source.anatomy.skeleton)
             bounds = limits or self.constraint.limits(whole)
             if fitted := self.constraint.narrowed(whole, bounds, narrow):
                 options.append((self._macs(whole) / self._macs(fitted), fitted))

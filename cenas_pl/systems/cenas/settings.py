@@ -1,7 +1,7 @@
 """The config of the system `cenas`."""
 
-from dataclasses import dataclass, field, fields
-from typing import Literal
+from dataclasses import dataclass, field, fields, replace
+from typing import Literal, Self
 
 from evolution.genomes.recipe import RecipeGenes
 
@@ -116,6 +116,9 @@ class CenasFinetune(Finetune):
     def __post_init__(self) -> None:
         super().__post_init__()
         within(self, 0, 1, "frozen", "taught", "mix")
+
+    def under(self, genes: RecipeGenes | None) -> Self:
+        return replace(self, **vars(genes)) if genes else self
 
 
 @dataclass

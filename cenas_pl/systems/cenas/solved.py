@@ -26,12 +26,13 @@ from ...training.devices import one_device
 from ...training.distill import Student
 from ...training.learner import jobs_per_device
 from ...training.scoring import balancing_weights, batch_size, calibrated_losses
-from ..trained import TrainingSpace
+from ..trained import TrainingSpace, judged_by_loss, span_seed
 from .lessons import Lessons
 from .seeds import Seeds
 from .settings import GENES, CenasFinetune
 from .space import ExpansionSpace
 from .surgery.express import Reference, express, in_colours
+from .surgery.forms import in_form
 from .surgery.head import solve_head
 from .surgery.norms import rebase_norms
 from .surgery.transplant import packed, transplant, unpacked
@@ -41,7 +42,6 @@ VIEWS, VIEW_PIXELS = 192, 1 << 21
 HEAD_START = 0.2
 """Training starts from this share of the solved head. All of it would leave no error to learn
 from, and with none a narrow network spends its first steps on growing the head."""
-FOLDS = 32
 ONE_MISTAKE = 3.3
 """The loss on an image that is confidently wrong. A lead that one image could make is noise."""
 CHANCE = 0.9
@@ -53,7 +53,10 @@ FRONT_SPAN = 16
 
 RATES = {"change_recipe": 12.0, "change_size": 3.0, "move_end": 3.0, "resize_stage": 2.0}
 RARE = {"change_source": 0.1, "grow_layer": 0.5, "resize_group": 0.5}
-MEMORY_SAVERS = "toggle_grey", "toggle_kernels", "change_activations"
+MEMORY_SAVERS = (
+    *("toggle_grey", "toggle_kernels", "change_activations"),
+    *("change_stride", "toggle_separable", "add_bottleneck"),
+)
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,6 @@ class Trials:
 class SolvedSpace(TrainingSpace[Genome], ExpansionSpace):
     """Fitness is e to the minus class-balanced loss on held-out images, at its best temperature."""
 
-    pausable = True
     operators: ShapeOperators
     recipe: CenasFinetune
 
@@ -110,25 +112,20 @@ class SolvedSpace(TrainingSpace[Genome], ExpansionSpace):
         genes = asdict(genome.recipe or self.genes)
         levels = [sum(level <= genes[n] for level in LEVELS[n]) / len(LEVELS[n]) for n in GENES]
         lean = genome.grey, genome.small_kernels, bool(genome.relu_until)
-        return [*super().features(genome), *map(float, lean), *levels]
-
-    def recipe_of(self, genome: Genome) -> CenasFinetune:
-        return replace(self.recipe, **asdict(genome.recipe or self.genes))
+        forms = len(genome.restrided) / 2, len(genome.separable) / 4
+        return [*super().features(genome), *map(float, lean), *forms, *levels]
 
     def trained_together(self) -> int:
         return jobs_per_device(one_device(self.trainer))
 
     def candidate_job(self, candidate: Candidate[Genome]) -> Job:
-        """Each span is a whole cycle of the learning rate, so that it ends ready to be judged."""
         genome, (start, stop), trials = candidate.genome, candidate.span, self.trials
         network = self.network(genome, next(iter(candidate.inherited), None)).cpu()
-        recipe = self.recipe_of(genome)
+        recipe = self.recipe.under(genome.recipe)
         full = Job(network, trials.lessons.labelled, recipe).steps
         steps = math.ceil((stop - start) * min(full, self.settings.steps))
         recipe = recipe.for_steps(steps)
-        job = trials.lessons.job(
-            network, recipe, candidate.seed + round(1000 * start), self.trainer
-        )
+        job = trials.lessons.job(network, recipe, span_seed(candidate), self.trainer)
         seconds = None if trials.seconds is None else (stop - start) * trials.seconds
         return replace(job, seconds=seconds, least_steps=min(max(1, steps), 10))
 
@@ -137,17 +134,15 @@ class SolvedSpace(TrainingSpace[Genome], ExpansionSpace):
         assert isinstance(network, GraphNetwork)
         logits, labels = infer(network, self.trials.validation.resized(network.input), self.trainer)
         losses = calibrated_losses(logits, labels)[0]
-        loss = float(losses.mean())
-        figures = {"fitness": math.exp(-loss), "accuracy": accuracies(logits, labels)[1]}
+        loss, judged = float(losses.mean()), judged_by_loss(losses)
+        figures = judged.metrics | {"accuracy": accuracies(logits, labels)[1]}
         metrics = self.constraint.with_costs(genome, figures)
         if math.isnan(loss):
             return Evaluation(metrics | {"fitness": math.nan})
         if loss < CHANCE * math.log(logits.shape[1]):  # One that only guesses gets no such grace.
             effective_images = len(labels) / float(balancing_weights(labels).square().mean())
             metrics["noise_floor"] = metrics["fitness"] * math.expm1(ONE_MISTAKE / effective_images)
-        parts = losses.tensor_split(min(FOLDS, len(losses)))
-        folds = [round(metrics["fitness"] * (1 + loss - float(p.mean())), 5) for p in parts]
-        return Evaluation(metrics, packed(network, genome.source), tuple(folds))
+        return Evaluation(metrics, packed(network, genome.source), judged.folds)
 
     def finalists(self, outcome: Outcome, count: int) -> Sequence[Record[Genome]]:
         """The search's winner. Then the next best or, with no budget, others along the front."""
@@ -175,14 +170,16 @@ class SolvedSpace(TrainingSpace[Genome], ExpansionSpace):
         if parent and parent.architecture == graph:
             return parent
         views = self._views(genome, source.anatomy.input(genome.size))
+        strides, separable = source.anatomy.form(genome)
         if source.trained:
-            reference = Reference(source.network, views) if self.settings.repair else None
+            uncut = in_form(source.network, strides, ())
+            reference = Reference(uncut, views) if self.settings.repair else None
             network = express(source, genome, reference)
         else:
             network = GraphNetwork(graph).to(self.device).eval()
             update_bn([in_colours(as_floats(views), network)], network)
         if parent:
-            transplant(parent.to(self.device), network, views)
+            transplant(in_form(parent.to(self.device), strides, separable), network, views)
         elif source.trained:
             self._solve_head(network)
         if parent or source.trained:
@@ -194,7 +191,7 @@ class SolvedSpace(TrainingSpace[Genome], ExpansionSpace):
         count = min(VIEWS, max(16, VIEW_PIXELS // (input.height * input.width)))
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(0)
-            moved = Augmented.at(input, self.images, self.recipe_of(genome))
+            moved = Augmented.at(input, self.images, self.recipe.under(genome.recipe))
             return moved.take(torch.arange(count) % len(moved))[0]
 
     def _solve_head(self, network: GraphNetwork) -> None:

@@ -18,6 +18,7 @@ from cenas_pl.systems.cenas.sources.tracing import trace
 from cenas_pl.systems.cenas.surgery.anatomy import Anatomy
 from cenas_pl.systems.cenas.surgery.costs import Costs
 from cenas_pl.systems.cenas.surgery.express import Reference, Source, express
+from cenas_pl.systems.cenas.surgery.forms import in_form
 from datamodules.images.input import Input
 from evolution.genomes.expansion import Added, Filter, Filters
 from evolution.genomes.expansion_operators import ShapeOperators
@@ -138,7 +139,8 @@ def test_any_descendant_runs_and_costs_what_was_foretold(name, kind):
     assert len(set(genomes)) > len(genomes) / 2
     for number, genome in enumerate(genomes):
         images = F.interpolate(IMAGES[:4], genome.size)
-        reference = Reference(source.network, images) if number % 2 else None
+        uncut = in_form(source.network, source.anatomy.strides(genome.restrided), ())
+        reference = Reference(uncut, images) if number % 2 else None
         network = express(source, genome, reference)
         outputs = network(images[:, : network.input.colours])
         assert outputs.shape == (4, CLASSES) and outputs.isfinite().all()
@@ -204,6 +206,41 @@ def test_the_papers_new_layer_is_an_identity_where_it_is_wide_enough(after, remo
     grown = replace(genome, added=(Added(after, 5, Filters(64)),))
     assert_close(logits("cifarnet", grown), logits("cifarnet", genome))
     assert express(source_of("cifarnet"), grown).units["added0"].conv.weight.shape[0] == 64
+
+
+@torch.no_grad()
+def test_a_separable_layer_holds_any_kernel_of_rank_one_and_joins_up_again():
+    network = deepcopy(source_of("convnet").network)
+    kernels = network.units["conv3"].conv.weight
+    kernels.copy_(torch.randn(16, 8, 1, 1) * torch.randn(1, 8, 3, 3))
+    split = in_form(network, {}, {"conv3"})
+    assert network.cost()["params"] - split.cost()["params"] == 16 * 8 * 9 - (16 * 8 + 8 * 9)
+    assert_close(split(IMAGES), network(IMAGES))
+    torch.testing.assert_close(in_form(split, {}, ()).state_dict(), network.state_dict())
+
+
+@torch.no_grad()
+def test_a_stride_takes_every_second_pixel_of_the_sources_map():
+    source = source_of("convnet")
+    genome = replace(whole("convnet"), size=17, restrided=(0,))
+    images = F.interpolate(IMAGES, 17)
+    (_, ours), (_, theirs) = (
+        next(network.walk(images)) for network in (express(source, genome), source.network)
+    )
+    assert_close(ours, theirs[..., ::2, ::2])
+
+
+def test_strides_that_would_break_a_sum_or_leave_no_pixels_are_not_taken():
+    assert source_of("residual").anatomy.skeleton.restridable == (0,)
+    tidy = Costs(source_of("convnet").anatomy, CLASSES).tidy
+    assert tidy(replace(whole("convnet"), restrided=(0,))).restrided == ()
+
+
+def test_a_bottleneck_halves_what_a_plain_layer_reads():
+    genome = replace(whole("convnet"), removed=(1, 3, 4, 5, 7, 8))
+    child = operators_of(ShapeOperators, "convnet").add_bottleneck(genome, Random(0))
+    graph = source_of("convnet").anatomy.plan(replace(child, removed=()), CLASSES)[0]
+    assert GraphNetwork(graph).units["conv9"].conv.weight.shape == (16, 8, 3, 3)
 
 
 def test_deleting_filters_is_silencing_them():

@@ -56,10 +56,10 @@ def convnet(widths: Sequence[int], classes: int, input: Input) -> Graph:
 
 
 def scratch(classes: int, input: Input) -> Graph:
-    """Six 3x3 convolutions with batch norm, of which every second one has a stride of two."""
+    """Seven 3x3 convolutions with batch norm. The second and the fourth have a stride of two."""
     chain = _Chain()
-    for depth, width in enumerate((24, 48, 48, 96, 96, 128)):
-        shape: Any = {"kernel": 3, "stride": 1 + depth % 2, "padding": "same"}
+    for depth, width in enumerate((48, 64, 64, 128, 160, 160, 192)):
+        shape: Any = {"kernel": 3, "stride": 1 + (depth in (1, 3)), "padding": "same"}
         chain.then("conv", width, norm=EPSILON, activation="relu", **shape)
     chain.then("mean")
     return Graph(tuple(chain), classes, input)

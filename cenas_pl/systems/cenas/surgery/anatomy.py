@@ -10,6 +10,7 @@ from datamodules.images.input import Input
 from evolution.genomes.expansion import Genome, Skeleton
 
 from ....models.graph import INPUT, Graph, Layer
+from .forms import SPATIAL, reformed
 
 SHALLOWEST_END = 0.5
 ADDED = "added"
@@ -17,6 +18,7 @@ ADDED = "added"
 SWISHES = ("hardswish", "silu")
 FIXED = -1
 """The group of the image's colours."""
+LARGE = Input(1024, 1024)
 
 
 class Anatomy:
@@ -53,8 +55,9 @@ class Anatomy:
             x.op == "conv" and not x.padding and x.window == shapes[x.inputs[0]] != (1, 1)
             for x in layers
         )
-        usable = [s for s in sizes if _runs(replace(graph, input=self.frame.scaled(s)))]
+        usable = [s for s in sizes if self._runs([], self.frame.scaled(s))]
         self.tied |= not usable
+        padded = [at for at, layer in enumerate(layers) if _is_padded(layer)]
         self.skeleton = Skeleton(
             name=name,
             sizes=(graph.input.side,) if self.tied else tuple(usable),
@@ -77,6 +80,10 @@ class Anatomy:
                 len(layers) - 1,
             ),
             classes=graph.classes,
+            restridable=tuple(at for at in padded if not self.tied and self._runs([at], LARGE)),
+            splittable=tuple(
+                at for at in padded if layers[at].op == "conv" and layers[at].inputs != (INPUT,)
+            ),
         )
 
     def input(self, size: int) -> Input:
@@ -84,6 +91,22 @@ class Anatomy:
         if self.tied:
             return replace(self.frame, height=self.graph.input.height, width=self.graph.input.width)
         return self.frame.scaled(size)
+
+    def strides(self, restrided: Sequence[int]) -> dict[str, int]:
+        """Of each of the source's layers."""
+        layers = enumerate(self.graph.layers)
+        return {x.name: 1 + (x.stride == 1) if at in restrided else x.stride for at, x in layers}
+
+    def form(self, genome: Genome) -> tuple[dict[str, int], set[str]]:
+        """Its strides, and the names of its separable layers."""
+        separable = {self.graph.layers[at].name for at in genome.separable}
+        return self.strides(genome.restrided), separable
+
+    def _runs(self, restrided: Sequence[int], input: Input) -> bool:
+        """Whether no map vanishes, and those that are added up are of one size."""
+        shapes = reformed(replace(self.graph, input=input), self.strides(restrided), ()).shapes()
+        sums = (layer.inputs for layer in self.graph.layers if layer.op == "add")
+        return min(map(min, shapes.values())) > 0 and all(shapes[a] == shapes[b] for a, b in sums)
 
     def _is_trunk(self, at: int) -> bool:
         """Whether everything later depends on the earlier layers through this one alone."""
@@ -109,14 +132,22 @@ class Anatomy:
         return self.graph.layers[writer].activation in ("relu", "relu6")
 
     def simplified(self, genome: Genome) -> Genome:
-        """Without those of `grey`, `relu_until` and `small_kernels` that would change nothing."""
+        """Without the genes that would change nothing, or strides that its input cannot bear."""
         layers = self.graph.layers[: genome.end + 1]
         swishes = [
             at for at, x in enumerate(layers[: genome.relu_until]) if x.activation in SWISHES
         ]
         mixes_colours = all(self.group_of[layer.name] != FIXED for layer in layers)
+        restrided, separable = (
+            tuple(at for at in places if at <= genome.end and at not in genome.removed)
+            for places in (genome.restrided, genome.separable)
+        )
+        if restrided and not self._runs(restrided, self.input(genome.size)):
+            restrided = ()
         return replace(
             genome,
+            restrided=restrided,
+            separable=separable,
             grey=genome.grey and self.frame.colours == 3 and mixes_colours,
             relu_until=max(swishes, default=-1) + 1,
             small_kernels=genome.small_kernels and any(_smaller(x) != x for x in layers),
@@ -173,24 +204,24 @@ class Anatomy:
         graph = replace(self.graph, layers=live, classes=classes, input=self.input_of(genome))
         if genome.grey:
             graph = replace(graph, mean=(fmean(graph.mean),), std=(fmean(graph.std),))
-        return graph, {name: part for name, part in part_of.items() if name in needed}
+        graph = reformed(graph, *self.form(genome))
+        part_of |= {x.name: part_of[x.inputs[0]] for x in graph.layers if x.name.endswith(SPATIAL)}
+        return graph, {name: part_of[name] for name in graph.widths()}
 
 
-def _runs(graph: Graph) -> bool:
-    """Whether no map vanishes at this input size, and those that are added up are of one size."""
-    shapes = graph.shapes()
-    sums = (layer.inputs for layer in graph.layers if layer.op == "add")
-    return min(map(min, shapes.values())) > 0 and all(shapes[a] == shapes[b] for a, b in sums)
+def _is_padded(layer: Layer) -> bool:
+    """Whether it has a square kernel above 1x1, and at a stride of 1 would keep its map's size."""
+    size = layer.kernel
+    if not (layer.weighted and isinstance(size, int) and size > 1 and size % 2):
+        return False
+    return layer.padding == "same" or (layer.dilation == 1 and layer.padding == size // 2)
 
 
 def _smaller(layer: Layer) -> Layer:
     """With a 3x3 kernel, if it has a larger one that is padded evenly."""
-    size, padding = layer.kernel, layer.padding
-    if not (layer.weighted and isinstance(size, int) and size > 3 and size % 2):
+    if not _is_padded(layer):
         return layer
-    if padding != "same" and (layer.dilation > 1 or padding != size // 2):
-        return layer
-    return replace(layer, kernel=3, padding=padding if padding == "same" else 1)
+    return replace(layer, kernel=3, padding="same" if layer.padding == "same" else 1)
 
 
 def _only_pools(layer: Layer) -> bool:

@@ -127,7 +127,7 @@ class BudgetConstraint:
         if genome.recipe and FULL <= max(cost[name] / limits[name] for name in limits) <= 1:
             return genome  # Its widths stay, and so do the weights that it inherits.
         for size in reversed([s for s in costs.anatomy.skeleton.sizes if s <= genome.size]):
-            smaller = replace(genome, size=size)
+            smaller = costs.tidy(replace(genome, size=size))
             if fitted := self.narrowed(smaller, self.limits(smaller), costs.fit):
                 return fitted
         return replace(self.fallback, recipe=genome.recipe)

@@ -6,7 +6,7 @@ source on those that reach it now. Layers are solved in order, so each mends the
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import torch
@@ -18,6 +18,7 @@ from evolution.genomes.expansion import Filters, Genome
 from ....models.base import as_floats
 from ....models.graph import INPUT, GraphNetwork, Unit
 from .anatomy import FIXED, Anatomy
+from .forms import in_form
 from .head import solve_positive
 
 ROWS = 2048
@@ -100,10 +101,10 @@ def express(source: Source, genome: Genome, reference: Reference | None = None) 
     """The network, in eval mode.
 
     Its head is the genome's, or else the source's under `source.mapping` where the network still
-    ends as the source does, or else zero.
+    ends as the source does, or else zero. The reference must have the genome's strides.
     """
     anatomy, device = source.anatomy, source.network.device
-    graph, part_of = anatomy.plan(genome, len(source.mapping))
+    graph, part_of = anatomy.plan(replace(genome, separable=()), len(source.mapping))
     source_widths = anatomy.graph.widths()
     with device:
         network = GraphNetwork(graph).eval()
@@ -168,7 +169,7 @@ def express(source: Source, genome: Genome, reference: Reference | None = None) 
         )
     else:
         network.clear_head()
-    return network
+    return in_form(network, *anatomy.form(genome))
 
 
 def channel_tensors(unit: Unit) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""For each task, a route through modules that all tasks share.
+"""Modules that all tasks share, and for each task a route through them.
 
 Node 0 is the stem, nodes 1 to M are the trunk, which takes the M modules in order, and node M + 1
 is the head. Each detour adds the next node.
@@ -8,7 +8,18 @@ from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
 from random import Random
 
-MOST_DETOURS = 8
+MOST_DETOURS, MOST_LAYERS = 8, 4
+KERNELS = (1, 3, 5)
+DROPOUTS = (0.0, 0.1, 0.2, 0.4)
+
+
+@dataclass(frozen=True)
+class Design:
+    """A module's own structure."""
+
+    kernels: tuple[int, ...] = (3,)
+    """Of its convolutions. Each after the first is added to what it reads."""
+    dropout: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -27,9 +38,19 @@ Route = tuple[Detour, ...]
 class Routes:
     modules: int
     tasks: tuple[Route, ...]
+    designs: tuple[Design, ...] = ()
+    """Of the stem and then each module. With none, all are plain."""
+
+    def with_design(self, node: int, design: Design) -> "Routes":
+        designs = every_design(self.modules, self.designs)
+        return replace(self, designs=(*designs[:node], design, *designs[node + 1 :]))
 
     def with_route(self, task: int, route: Route) -> "Routes":
         return replace(self, tasks=(*self.tasks[:task], route, *self.tasks[task + 1 :]))
+
+
+def every_design(modules: int, designs: tuple[Design, ...]) -> tuple[Design, ...]:
+    return designs or (Design(),) * (modules + 1)
 
 
 def wiring(modules: int, route: Route) -> dict[int, list[int]]:
@@ -42,13 +63,13 @@ def wiring(modules: int, route: Route) -> dict[int, list[int]]:
 
 
 def trunks(modules: int, tasks: int) -> Routes:
-    return Routes(modules, ((),) * tasks)
+    return Routes(modules, ((),) * tasks, every_design(modules, ()))
 
 
 def sample(genome: Routes, rng: Random) -> Routes:
-    """With up to two more detours a task, on average."""
+    """After up to two mutations a task, on average."""
     for _ in range(rng.randint(1, 2 * len(genome.tasks))):
-        genome = add_detour(genome, rng)
+        genome = rng.choice((add_detour, add_layer, change_kernel, change_dropout))(genome, rng)
     return genome
 
 
@@ -69,18 +90,50 @@ def drop_detour(genome: Routes, rng: Random) -> Routes:
     return genome.with_route(task, genome.tasks[task][:-1])
 
 
+def add_layer(genome: Routes, rng: Random) -> Routes:
+    node, design = _any_module(genome, rng)
+    return genome.with_design(node, replace(design, kernels=(*design.kernels, 3)[:MOST_LAYERS]))
+
+
+def drop_layer(genome: Routes, rng: Random) -> Routes:
+    node, design = _any_module(genome, rng)
+    return genome.with_design(node, replace(design, kernels=design.kernels[:-1] or design.kernels))
+
+
+def change_kernel(genome: Routes, rng: Random) -> Routes:
+    node, design = _any_module(genome, rng)
+    kernels, layer = list(design.kernels), rng.randrange(len(design.kernels))
+    kernels[layer] = rng.choice([size for size in KERNELS if size != kernels[layer]])
+    return genome.with_design(node, replace(design, kernels=tuple(kernels)))
+
+
+def change_dropout(genome: Routes, rng: Random) -> Routes:
+    node, design = _any_module(genome, rng)
+    dropout = rng.choice([share for share in DROPOUTS if share != design.dropout])
+    return genome.with_design(node, replace(design, dropout=dropout))
+
+
+def _any_module(genome: Routes, rng: Random) -> tuple[int, Design]:
+    return rng.choice([*enumerate(every_design(genome.modules, genome.designs))])
+
+
 def mix_tasks(first: Routes, second: Routes, rng: Random) -> Routes:
     both = zip(first.tasks, second.tasks, strict=True)
     return replace(first, tasks=tuple(map(rng.choice, both)))
 
 
-MUTATIONS = {"add_detour": add_detour, "drop_detour": drop_detour}
+MUTATIONS = {
+    mutation.__name__: mutation
+    for mutation in (add_detour, drop_detour, add_layer, drop_layer, change_kernel, change_dropout)
+}
 CROSSOVERS = {"mix_tasks": mix_tasks}
 
 
 def features(genome: Routes) -> list[float]:
-    """For each task: its detours by module, by source and by target. Detours count as one node."""
-    vector = []
+    """Each module's design, and each task's detours by module, by source and by target."""
+    vector: list[float] = []
+    for design in every_design(genome.modules, genome.designs):
+        vector += [len(design.kernels), sum(design.kernels) / 3, 5 * design.dropout]
     beyond = genome.modules + 2
     for route in genome.tasks:
         for field in ("module", "source", "target"):
@@ -90,6 +143,8 @@ def features(genome: Routes) -> list[float]:
 
 
 def distance(first: Routes, second: Routes) -> float:
-    """Unshared detours for each task."""
+    """Unshared detours for each task, plus the modules whose designs differ."""
     both = zip(first.tasks, second.tasks, strict=True)
-    return sum(len({*enumerate(a)} ^ {*enumerate(b)}) for a, b in both) / len(first.tasks)
+    detours = sum(len({*enumerate(a)} ^ {*enumerate(b)}) for a, b in both) / len(first.tasks)
+    designs = (every_design(each.modules, each.designs) for each in (first, second))
+    return detours + sum(a != b for a, b in zip(*designs, strict=True))

@@ -94,6 +94,31 @@ def test_a_challenger_with_no_share_is_its_champion(seed):
     torch.testing.assert_close(challenger(IMAGES), champion(IMAGES))
 
 
+@pytest.mark.parametrize("mutation", [multitask.add_layer, multitask.change_dropout])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_changed_module_starts_as_its_parent(mutation, seed):
+    tasks = grown(seed, detours=3)
+    champion = MultitaskNetwork(tasks)
+    challenger = MultitaskNetwork(replace(tasks, routes=mutation(tasks.routes, Random(seed))))
+    champion(IMAGES)
+    inherit(challenger, [to_bytes(pieces(champion))])
+    assert multitask.distance(challenger.architecture.routes, tasks.routes) == 1
+    torch.testing.assert_close(challenger.eval()(IMAGES), champion.eval()(IMAGES))
+
+
+def test_any_descendants_modules_are_bounded_and_all_learn():
+    rng, genome = Random(0), TRUNKS.routes
+    for step in range(200):
+        genome = rng.choice(list(multitask.MUTATIONS.values()))(genome, rng)
+        assert len(multitask.features(genome)) == len(multitask.features(TRUNKS.routes))
+        assert all(1 <= len(each.kernels) <= multitask.MOST_LAYERS for each in genome.designs)
+        if step % 50 == 49:
+            network = MultitaskNetwork(replace(TRUNKS, routes=genome))
+            network(IMAGES).square().sum().backward()
+            assert all(p.grad is not None for p in network.parameters())
+    assert len(set(genome.designs)) > 2
+
+
 def test_a_shorter_set_is_drawn_evenly_beside_a_longer():
     long, short = (Tensors(torch.arange(n), torch.arange(n) + 10) for n in (4, 3))
     torch.manual_seed(0)
@@ -114,7 +139,7 @@ def test_equal_tasks_together_have_the_interval_of_their_pooled_images():
 def test_a_drawing_puts_each_share_on_its_detour():
     routes = Routes(4, ((multitask.Detour(source=0, module=3, target=2),), ()))
     boxes = MultitaskNetwork(replace(TRUNKS, routes=routes)).drawings()["Route of a"]
-    assert [box.label for box in boxes if "%" in box.label] == ["module 4, mixed in at 10%"]
+    assert [box.label for box in boxes if "%" in box.label] == ["module 4: 3x3, mixed in at 10%"]
 
 
 def test_task_names_are_distinct_folder_names():

@@ -1,6 +1,7 @@
 """Tasks that take their own routes through the same modules."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -8,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from datamodules.images.input import Input
-from evolution.genomes.multitask import Route, Routes, wiring
+from evolution.genomes.multitask import Design, Route, Routes, every_design, wiring
 
 from ...models.base import Box, ImageNetwork, Network, as_floats
 
@@ -25,6 +26,7 @@ class Routed:
     width: int
     input: Input
     classes: int
+    designs: tuple[Design, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -40,28 +42,48 @@ class Tasks:
 
     def task(self, index: int) -> Routed:
         route, modules = self.routes.tasks[index], self.routes.modules
-        return Routed(route, modules, self.width, self.inputs[index], self.classes[index])
+        own = self.inputs[index], self.classes[index]
+        return Routed(route, modules, self.width, *own, self.routes.designs)
 
 
 class SharedConv(nn.Module):
     """A convolution, and the scale and shift of the norm after it."""
 
-    def __init__(self, inputs: int, width: int) -> None:
+    def __init__(self, inputs: int, width: int, kernel: int) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, width, 3, padding=1, bias=False)
+        self.conv = nn.Conv2d(inputs, width, kernel, padding=kernel // 2, bias=False)
         self.scale, self.shift = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
 
-    def forward(self, x: Tensor, norm: nn.BatchNorm2d) -> Tensor:
+    def normed(self, x: Tensor, norm: nn.BatchNorm2d) -> Tensor:
         statistics, momentum = (norm.running_mean, norm.running_var), norm.momentum or 0.0
-        x = F.batch_norm(self.conv(x), *statistics, self.scale, self.shift, norm.training, momentum)
-        return x.relu()
+        x = self.conv(x)
+        return F.batch_norm(x, *statistics, self.scale, self.shift, norm.training, momentum)
+
+
+class SharedModule(SharedConv):
+    """A convolution, and then residual ones that add nothing until they are trained."""
+
+    def __init__(self, inputs: int, width: int, design: Design) -> None:
+        super().__init__(inputs, width, design.kernels[0])
+        self.dropout = nn.Dropout(design.dropout)
+        self.residuals = [SharedConv(width, width, kernel) for kernel in design.kernels[1:]]
+        for number, residual in enumerate(self.residuals):
+            self.add_module(f"residual{number}", residual)
+            nn.init.zeros_(residual.scale)
+
+    def forward(self, x: Tensor, norms: Sequence[nn.BatchNorm2d]) -> Tensor:
+        x = self.normed(x, norms[0]).relu()
+        for residual, norm in zip(self.residuals, norms[1:], strict=True):
+            x = (x + residual.normed(x, norm)).relu()
+        return self.dropout(x)
 
 
 class Library(nn.ModuleList):
     """What tasks share: the stem, then the modules."""
 
-    def __init__(self, modules: int, width: int) -> None:
-        super().__init__(SharedConv(inputs, width) for inputs in [3] + modules * [width])
+    def __init__(self, task: Routed) -> None:
+        designs = enumerate(every_design(task.modules, task.designs))
+        super().__init__(SharedModule(task.width if n else 3, task.width, d) for n, d in designs)
 
 
 class Router(nn.Module):
@@ -83,10 +105,14 @@ class Router(nn.Module):
             )
             self.names[node] = f"{node}-{detour.source}-{detour.module}-{detour.target}"
             self.gates[self.names[node]] = torch.tensor(math.log(FIRST_SHARE / (1 - FIRST_SHARE)))
-        self.norms = nn.ModuleDict(
-            {name: nn.BatchNorm2d(task.width, affine=False) for name in self.names.values()}
-        )
+        designs = every_design(task.modules, task.designs)
+        self.designs = {node: designs[module] for node, module in self.modules_at.items()}
+        names = (name for node in self.names for name in self._norm_names(node))
+        self.norms = nn.ModuleDict({n: nn.BatchNorm2d(task.width, affine=False) for n in names})
         self.head = nn.Linear(task.width, task.classes)
+
+    def _norm_names(self, node: int) -> list[str]:
+        return [self.names[node] + "+" * depth for depth in range(len(self.designs[node].kernels))]
 
     def shares(self, node: int) -> list[Tensor]:
         """How much of each of its inputs the node reads. A detour takes its share from the rest."""
@@ -100,7 +126,8 @@ class Router(nn.Module):
         maps: dict[int, Tensor] = {}
         for node in list(self.reads)[:-1]:
             x = self._mixed(node, maps) if node else images - 0.5
-            maps[node] = library[self.modules_at[node]](x, self.norms[self.names[node]])
+            norms = [self.norms[name] for name in self._norm_names(node)]
+            maps[node] = library[self.modules_at[node]](x, norms)
         return self._mixed(self.end, maps).mean((2, 3))
 
     def _mixed(self, node: int, maps: dict[int, Tensor]) -> Tensor:
@@ -114,6 +141,9 @@ class Router(nn.Module):
     def boxes(self) -> list[Box]:
         labels = {node: f"module {module}" for node, module in self.modules_at.items()}
         labels |= {0: "stem", self.end: "head"}
+        for node, design in self.designs.items():
+            labels[node] += ": " + " + ".join(f"{size}x{size}" for size in design.kernels)
+            labels[node] += f", dropout {design.dropout:g}" * (design.dropout > 0)
         for node, reads in self.reads.items():
             for detour, share in zip(reads[1:], self.shares(node)[1:], strict=True):
                 labels[detour] += f", mixed in at {share.item():.0%}"
@@ -127,7 +157,7 @@ class RoutedNetwork(ImageNetwork):
 
     def __init__(self, architecture: Routed) -> None:
         super().__init__(architecture)
-        self.library = Library(architecture.modules, architecture.width)
+        self.library = Library(architecture)
         self.router = Router(architecture)
 
     @property
@@ -150,8 +180,8 @@ class MultitaskNetwork(Network):
         super().__init__(architecture)
         tasks = range(len(architecture.names))
         self.libraries = nn.ModuleList(
-            Library(architecture.routes.modules, architecture.width)
-            for _ in (tasks[:1] if architecture.shared else tasks)
+            Library(architecture.task(index))
+            for index in (tasks[:1] if architecture.shared else tasks)
         )
         self.routers = nn.ModuleList(Router(architecture.task(index)) for index in tasks)
 

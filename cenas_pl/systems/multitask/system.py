@@ -1,4 +1,4 @@
-"""Evolved routing over shared modules (Liang, Meyerson and Miikkulainen, 2018)."""
+"""Shared modules and their routing, both evolved (Liang, Meyerson and Miikkulainen, 2018)."""
 
 import math
 import re
@@ -8,17 +8,18 @@ from functools import partial
 from pathlib import Path
 from random import Random
 from statistics import fmean, geometric_mean
+from types import MappingProxyType
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from datamodules.images.images import Images
 from datamodules.tasks import SideBySide
 from evolution.engine import Outcome
 from evolution.genomes import multitask
 from evolution.genomes.multitask import Routes
-from evolution.space import Record
+from evolution.space import Evaluation, Record
 
 from ...config import Recipe
 from ...deploy.results import input_figures
@@ -30,10 +31,11 @@ from ...running.run import Run
 from ...training import Job, accuracies, cross_entropy, infer
 from ...training.augment import Augmented
 from ...training.balance import Rebalancing
+from ...training.scoring import calibrated_losses
 from ..base import SimpleSystem
 from ..budget import widest
 from ..images import ImageTask
-from ..trained import NARROWEST, TrainedSpace
+from ..trained import NARROWEST, TrainedSpace, judged_by_loss, passing_on
 from .network import MultitaskNetwork, Tasks
 from .settings import MultitaskConfig
 
@@ -45,6 +47,7 @@ HEAD_SPREAD = 0.3
 class RouteSpace(TrainedSpace[Routes]):
     genome_type = Routes
     mutations = multitask.MUTATIONS
+    rates = MappingProxyType({"add_layer": 3.0, "drop_detour": 0.3, "drop_layer": 0.3})
     crossovers = multitask.CROSSOVERS
     features = staticmethod(multitask.features)
     distance = staticmethod(multitask.distance)
@@ -101,12 +104,21 @@ class RouteSpace(TrainedSpace[Routes]):
         loss = partial(mean_loss, self.plain.classes)
         return Job(network, SideBySide(augmented), recipe, seed, loss)
 
-    def accuracy(self, network: Network) -> float:
+    def scored(self, genome: Routes, network: nn.Module) -> Evaluation:
+        """By the tasks' calibrated losses, which judge a few images better than accuracy does."""
         assert isinstance(network, MultitaskNetwork)
-        return fmean(
-            accuracies(*infer(network.task(index), images, self.trainer))[1]
-            for index, images in enumerate(self.validation)
-        )
+        sets = enumerate(self.validation)
+        answers = [infer(network.task(index), images, self.trainer) for index, images in sets]
+        judged = judged_by_loss(pooled([calibrated_losses(*each)[0] for each in answers]))
+        accuracy = {"accuracy": fmean(accuracies(*each)[1] for each in answers)}
+        evaluation = passing_on(network, judged.metrics | accuracy | network.cost())
+        return replace(evaluation, folds=judged.folds)
+
+
+def pooled(scores: Sequence[Tensor]) -> Tensor:
+    """The tasks' scores for each image in a row, scaled so that every task counts the same."""
+    each = sum(map(len, scores)) / len(scores)
+    return torch.cat([task * each / len(task) for task in scores])
 
 
 def mean_loss(classes: Sequence[int], logits: Tensor, labels: Tensor, recipe: Recipe) -> Tensor:
@@ -154,10 +166,7 @@ class Multitask(SimpleSystem[Routes]):
         return self.space.job(network, self.config.finetune, self.config.seed, sets)
 
     def validate(self, network: Network) -> Tensor:
-        """Every task counts the same."""
-        scores = [task.validate(own) for task, own in self.parts(network).values()]
-        each = sum(map(len, scores)) / len(scores)
-        return torch.cat([task * each / len(task) for task in scores])
+        return pooled([task.validate(own) for task, own in self.parts(network).values()])
 
     def separate(self, params: int) -> MultitaskNetwork:
         """A network for each task, just wide enough to have so many parameters between them."""

@@ -31,7 +31,6 @@ FILES = {
 }
 COMMON = {
     "recurrent_node.proxy_units": "null",
-    "recurrent_node.proxy_batches": "null",
     "recurrent_node.rates": [0.67, 1.0, 1.5],
     "search.selector_options": "{tournsize: 8}",
     "search.options": "{threshold: 0.2, patience: 6, species: 2}",
@@ -43,6 +42,7 @@ COMMON = {
 }
 SETTINGS: dict[str, dict[str, Any]] = {
     "jsb": {
+        "recurrent_node.stop_at": "null",
         "recurrent_node.units": 36,
         "recurrent_node.window": 16,
         "recurrent_node.playoff": 6,
@@ -61,9 +61,10 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "recurrent_node.proxy_vocabulary": 500,
         "recurrent_node.units": 128,
         "recurrent_node.window": 20,
-        "recurrent_node.playoff": 2,
-        "search.population": 10,
-        "search.generations": 5,
+        "recurrent_node.curves": 20,
+        "recurrent_node.playoff": 4,
+        "search.population": 16,
+        "search.generations": 14,
         "recurrent_node.dropout": 0,
         "finetune.epochs": 1,
         "finetune.batch_size": 32,

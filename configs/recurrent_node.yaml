@@ -9,7 +9,7 @@ recurrent_node:
   window: 24
   dropout: 0.1
   proxy_units: 32
-  proxy_batches: 200
+  stop_at: 0.25
 search:
   algorithm: stagnation
   population: 16

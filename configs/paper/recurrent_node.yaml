@@ -11,7 +11,8 @@ recurrent_node:
   window: 35
   units: 540
   dropout: 0.5
-  proxy_batches: 4150 # ten epochs
+  stop_at: 0.25 # ten epochs of the forty
+  curves: 100
   playoff: 5
 search:
   algorithm: stagnation

@@ -4,8 +4,10 @@ import json
 import math
 import pickle
 import random
+from dataclasses import replace
 from random import Random
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -15,6 +17,7 @@ from cenas_pl.config.parser import make_config
 from cenas_pl.errors import UserError
 from cenas_pl.models.base import Network
 from cenas_pl.systems.recurrent_node.cells import Cells
+from cenas_pl.systems.recurrent_node.curves import CurvePredictor
 from cenas_pl.systems.recurrent_node.network import (
     ParallelLayers,
     RecurrentLayer,
@@ -31,7 +34,8 @@ TINY = {
     "recurrent_node": {
         "units": 12,
         "proxy_units": 6,
-        "proxy_batches": 5,
+        "proxy_batches": 8,
+        "curves": 6,
         "window": 4,
         "playoff": 2,
         "rates": [0.001, 0.1],
@@ -228,6 +232,24 @@ def test_a_candidate_scores_the_same_alone_in_company_and_after_pickling(text):
     candidates = [Candidate(space.sample(Random(seed))) for seed in range(4)]
     alone = pickle.loads(pickle.dumps(space)).evaluate(candidates[1:2])[0]
     assert alone.metrics == pytest.approx(space.evaluate(candidates)[1].metrics, rel=1e-3)
+
+
+def test_the_predictor_sees_a_slow_starter_overtake():
+    rng = np.random.default_rng(0)
+    ends, gaps = rng.uniform(4, 4.2, 80), rng.uniform(0.2, 1, 80)
+    starts = np.stack([ends + 2 * gaps, ends + gaps, np.full(80, 4)], 1)
+    ends[0] = np.nan
+    predictor, new = CurvePredictor.fit(starts, ends), np.array([[5.2, 4.6, 4], [4.8, 4.5, 4]])
+    assert predictor(new) == pytest.approx([4.0, 4.2], abs=0.07)
+    assert CurvePredictor.fit(starts[:6], ends[:6]) is None
+
+
+def test_a_stopped_candidate_follows_the_start_of_its_whole_curve(text):
+    space, nodes = system(text, **{"finetune.bf16": False}).space, list(SEEDS.values())
+    whole = space.curves(nodes, to_the_end=True)
+    assert space.curves(nodes, to_the_end=False) == pytest.approx(whole[:, :-1])
+    unstopped = replace(space, stop_at=None).evaluate([Candidate(node) for node in nodes])
+    assert [-each.metrics["fitness"] for each in unstopped] == pytest.approx(whole[:, -1], rel=1e-4)
 
 
 def test_a_run_on_text_gives_a_model_that_continues_it(text, tmp_path):

@@ -35,6 +35,10 @@ class RecurrentNodeSettings:
     """A smaller `vocabulary` during the search."""
     proxy_batches: int | None = None
     """Batches that train each candidate. By default as many as train a finalist."""
+    stop_at: float | None = None
+    """Stop each candidate at this share of those batches, and predict the end of its curve."""
+    curves: int = 16
+    """With `stop_at`, this many nodes are first trained to the end, to learn the prediction."""
     playoff: int = 4
     """How many of the search's best nodes are trained at full size, at each of `rates`."""
     rates: list[float] = field(default_factory=lambda: [0.5, 1.0, 2.0])
@@ -48,6 +52,8 @@ class RecurrentNodeSettings:
         within(self, 1, 4096, "window", "units", "proxy_units")
         within(self, 1, 64, "playoff", "repeats")
         within(self, 0, 0.9, "dropout")
+        within(self, 0.01, 0.9, "stop_at")
+        within(self, 0, 1000, "curves")
         if not all(0 < rate < 1e6 for rate in self.rates) or not self.rates:
             raise UserError("recurrent_node.rates needs one or more numbers above 0")
 
@@ -57,4 +63,8 @@ class RecurrentNodeConfig(Config):
     recurrent_node: RecurrentNodeSettings = field(default_factory=RecurrentNodeSettings)
 
     def unused(self) -> dict[str, NoEffect]:
-        return without_images("recurrent_node")
+        unused = without_images("recurrent_node")
+        if self.recurrent_node.stop_at is None:
+            switch = "recurrent_node.stop_at"
+            unused["recurrent_node.curves"] = NoEffect(switch, f"{switch} is null")
+        return unused

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from random import Random
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +20,7 @@ from ...training import Job, fit
 from ...training.devices import TrainerOptions, device_of
 from ...training.scoring import Inference
 from ..budget import widest
+from .curves import CurvePredictor
 from .network import ParallelLayers, RecurrentLayer, surprise
 
 SCORED_ROW = 256
@@ -106,7 +109,8 @@ class LayerTrainer:
 class NodeSpace(Space[Tree]):
     """Fitness is minus the validation loss of a `proxy` layer after so many `batches`.
 
-    All candidates start from the same draws and see the same batches.
+    All candidates start from the same draws and see the same batches. With `stop_at`, they stop
+    at that share of the batches, and the `predictor` says where their loss would have ended.
     """
 
     genome_type = Tree
@@ -121,6 +125,8 @@ class NodeSpace(Space[Tree]):
     validation: Stream
     batches: int | None
     seed: int
+    stop_at: float | None = None
+    predictor: CurvePredictor | None = None
 
     def seeds(self) -> Sequence[Tree]:
         return list(SEEDS.values())
@@ -138,8 +144,24 @@ class NodeSpace(Space[Tree]):
             fitness.update(zip(group, self._fitness(group), strict=True))
         return [Evaluation({"fitness": fitness[n]} | self.full.layer(n).cost()) for n in nodes]
 
+    def curves(self, nodes: Sequence[Tree], to_the_end: bool) -> np.ndarray:
+        """For each node, the start that a `CurvePredictor` reads and, if asked, the last loss."""
+        assert self.stop_at
+        losses = self._losses(nodes, [self.stop_at / 2, self.stop_at, *[1.0] * to_the_end])
+        return np.insert(losses, 2, [len(node.projections) for node in nodes], 1)
+
     def _fitness(self, nodes: Sequence[Tree]) -> list[float]:
-        layers = self.proxy.layers(nodes)
-        job = self.proxy.job(layers, self.train, self.seed, self.proxy.recipe.learning_rate)
-        fit(job.for_population(self.batches or job.steps), self.proxy.trainer)
-        return (-self.proxy.losses(layers, self.validation).mean(1)).tolist()
+        if self.predictor:
+            return (-self.predictor(self.curves(nodes, to_the_end=False))).tolist()
+        return (-self._losses(nodes, [self.stop_at or 1.0])[:, 0]).tolist()
+
+    def _losses(self, nodes: Sequence[Tree], stops: Sequence[float]) -> np.ndarray:
+        """[nodes, stops]: the validation loss at each of these shares of one training."""
+        proxy, layers, losses = self.proxy, self.proxy.layers(nodes), []
+        job = proxy.job(layers, self.train, self.seed, proxy.recipe.learning_rate)
+        job = job.for_population(self.batches or job.steps)
+        for span in pairwise([0.0, *stops]):
+            state = fit(replace(job, span=span), proxy.trainer)
+            job = replace(job, optimizer_state=state.optimizer)
+            losses.append(proxy.losses(layers, self.validation).mean(1))
+        return torch.stack(losses, 1).double().numpy()

@@ -1,10 +1,14 @@
 """Recurrent nodes evolved for text or music, against an LSTM of the same size."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
-from typing import Any
+from random import Random
+from typing import Any, Self
 
+import numpy as np
+import safetensors.numpy
 import torch
 from torch import Tensor
 
@@ -14,19 +18,21 @@ from evolution.genomes.recurrent_node import LSTM, Tree
 from evolution.space import Record
 
 from ...errors import UserError
-from ...files import derive_seed
+from ...files import MAX_MODEL_BYTES, derive_seed, reading, write_atomically
 from ...models.base import Network
 from ...running.run import Run
 from ...training import Job
 from ...training.devices import one_device
 from ...training.learner import jobs_per_device
 from ..base import SimpleSystem
+from .curves import CurvePredictor
 from .network import RecurrentLayer, RecurrentNetwork
 from .settings import RecurrentNodeConfig
 from .space import LayerTrainer, NodeSpace, narrowed
 
 PROXY_SCORED_STEPS = 1 << 15
 FURTHER_RATES, FURTHER_TIME_SHARE = 3, 0.05
+CURVES_TIME_SHARE, CURVES_AT_ONCE_IN_TIME = 0.1, 4
 
 
 class RecurrentNodes(SimpleSystem[Tree]):
@@ -80,7 +86,30 @@ class RecurrentNodes(SimpleSystem[Tree]):
             train, validation = (each.below(lstm.symbols) for each in (train, validation))
         proxy = replace(self.full, lstm=lstm)
         seed = derive_seed(self.config.seed, "search")  # So that luck does not carry over.
-        return NodeSpace(self.full, proxy, train, validation, settings.proxy_batches, seed)
+        batches, stop_at = settings.proxy_batches, settings.stop_at
+        return NodeSpace(self.full, proxy, train, validation, batches, seed, stop_at)
+
+    def prepare(self, run: Run) -> Self:
+        if self.settings.stop_at:
+            path = run.folder / "checkpoints" / "curves.safetensors"
+            if not path.exists():
+                write_atomically(path, safetensors.numpy.save({"curves": self._whole_curves(run)}))
+            with reading(path, MAX_MODEL_BYTES, "delete it") as content:
+                curves = safetensors.numpy.load(content)["curves"]
+                self.space.predictor = CurvePredictor.fit(curves[:, :-1], curves[:, -1])
+        return self
+
+    def _whole_curves(self, run: Run) -> np.ndarray:
+        """Of the seeds and of random nodes, as many as there is time for."""
+        space, count, seconds = self.space, self.settings.curves, run.seconds(CURVES_TIME_SHARE)
+        rng, began, found = Random(space.seed), time.monotonic(), [np.empty((0, 4))]
+        nodes = [*space.seeds(), *(space.repair(space.sample(rng)) for _ in range(count))][:count]
+        step = max(1, count) if seconds is None else CURVES_AT_ONCE_IN_TIME
+        for start in range(0, count, step):
+            if seconds is None or time.monotonic() - began < seconds:
+                groups = space.proxy.groups(nodes[start : start + step], space.train.window)
+                found += [space.curves(group, to_the_end=True) for group in groups]
+        return np.concatenate(found)
 
     def baseline(self, run: Run) -> Network | None:
         """The LSTM at the learning rate that suits it best."""

@@ -1,12 +1,12 @@
 """A few photos per class under a MAC budget: our method, its parts, and its peers.
 
-Every result is kept, so the command resumes, and processes can share the sets between them.
+Our arms are a `cenas compare`, whose page is in OUT/ours. The same command carries on.
 A peer's figure for a budget is its best run by test accuracy, which flatters it.
 """
 
+import argparse
 import json
-import tempfile
-import time
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -18,12 +18,13 @@ import numpy as np
 from cenas_pl.config.parser import parse_config
 from cenas_pl.deploy.latency import latency_ms
 from cenas_pl.models.graph import Graph, GraphNetwork
-from cenas_pl.pipeline.stages import run_pipeline
+from cenas_pl.pipeline.compare import compare
+from cenas_pl.pipeline.results import Arm, Finished
 from cenas_pl.systems.cenas.seeds import UNMIRRORED
 from cenas_pl.systems.cenas.settings import CenasConfig
 
 from . import peers
-from .resumable import arguments, kept
+from .resumable import kept
 
 ALONE = ["--search.evaluations=1", "--expansion.steps=0"]
 OURS = {
@@ -43,14 +44,9 @@ ACCURACY = "test_class_mean_accuracy"
 Row = dict[str, Any]
 
 
-def evolved(config: CenasConfig) -> Row:
-    with tempfile.TemporaryDirectory() as config.out:
-        folder = run_pipeline(config, time.monotonic())
-        result, card = (
-            json.loads((folder / f).read_bytes()) for f in ("result.json", "model.json")
-        )
-    extras = {"seconds": result["seconds"], "fitness": result["search"]["best_fitness"]}
-    return result["model"] | extras | {"architecture": card["architecture"]}
+def evolved(run: Finished) -> Row:
+    card = json.loads((run.folder / "model.json").read_bytes())
+    return run.result["model"] | {"architecture": card["architecture"]}
 
 
 def peer(arm: str, config: CenasConfig, budgets: list[float]) -> list[Row]:
@@ -77,27 +73,25 @@ def ratio_at_equal_accuracy(ours: Row, runs: list[Row], name: str) -> tuple[floa
     return float(theirs / cost(ours, name)), ours[ACCURACY] > accuracies[-1]
 
 
-def summarise(folder: Path, sets: list[str], budgets: list[float]) -> Row:
-    """Of all that is kept in the folder. Accuracies are percentages, by cell and then by seed."""
+def summarise(arms: Sequence[Arm], rivals: Mapping[tuple[str, str], list[Row]]) -> Row:
+    """Accuracies are percentages, by cell and then by seed. `rivals` are by peer and set."""
+    summary = dict[str, Row]()
 
-    def read(pattern: str) -> list[Any]:
-        return [json.loads(path.read_bytes()) for path in sorted(folder.glob(pattern))]
+    def enter(title: str, cell: str, rows: Sequence[Row]) -> None:
+        summary.setdefault(title, {})[cell] = [round(100 * row[ACCURACY], 1) for row in rows]
 
-    cells, summary = list(product(sets, budgets)), dict[str, Row]()
-    for arm, (name, macs) in product([*OURS, *PEERS], cells):
-        runs = read(f"{name}-{arm}-{macs:g}-*.json")
-        if arm in PEERS:
-            everything = [run for group in read(f"{name}-{arm}.json") for run in group]
-            fitting = [run for run in everything if run["macs"] <= macs]
-            runs = sorted(fitting, key=lambda run: run[ACCURACY])[-1:]
-            ours = read(f"{name}-ours-{macs:g}-0.json")
-            for kind in ("params", "macs", "latency") if everything and ours else ():
-                ratio, bound = ratio_at_equal_accuracy(ours[0], everything, kind)
-                ratios = summary.setdefault(f"{arm} {kind} over ours", {})
-                ratios[f"{name} {macs:g}{' (at least)' * bound}"] = [round(ratio, 2)]
-        if runs:
-            accuracies = [round(100 * run[ACCURACY], 1) for run in runs]
-            summary.setdefault(arm, {})[f"{name} {macs:g}"] = accuracies
+    for arm in arms:
+        name, macs, ours = arm.values["set"], float(arm.values["macs"]), [*map(evolved, arm.runs)]
+        enter(arm.values["arm"], cell := f"{name} {macs:g}", ours)
+        for (rival, own), runs in rivals.items():
+            if own != name or arm.values["arm"] != "ours":
+                continue
+            if fitting := [run for run in runs if run["macs"] <= macs]:
+                enter(rival, cell, [max(fitting, key=lambda run: run[ACCURACY])])
+            for kind in ("params", "macs", "latency"):
+                ratio, bound = ratio_at_equal_accuracy(ours[0], runs, kind)
+                ratios = summary.setdefault(f"{rival} {kind} over ours", {})
+                ratios[cell + " (at least)" * bound] = [round(ratio, 2)]
     for title, row in summary.items():
         values = [np.mean(seeds) for seeds in row.values()]
         mean = np.exp(np.mean(np.log(values))) if title.endswith("over ours") else np.mean(values)
@@ -106,24 +100,34 @@ def summarise(folder: Path, sets: list[str], budgets: list[float]) -> Row:
 
 
 def main() -> None:
-    arms = [*OURS, *PEERS]
-    parser = arguments(__doc__, "photos", arms, "holds a folder of photos for each set")
+    epilog = "Other options are config keys, as for `cenas train`."
+    parser = argparse.ArgumentParser(description=__doc__, epilog=epilog, allow_abbrev=False)
+    parser.add_argument("photos", type=Path, help="holds a folder of photos for each set")
+    parser.add_argument("--out", type=Path, default=Path("runs/photos"))
     parser.add_argument("--sets", nargs="+", default=SETS)
     parser.add_argument("--budgets", type=float, nargs="+", default=[5e6])
-    parser.set_defaults(seeds=[0])
-    options, overrides = parser.parse_known_args()
-    for arm, name in product(options.arms, options.sets):
-        shared = [str(Path(options.data_dir, name)), "--finetune.baseline", "false", *overrides]
-        if arm in PEERS:
-            peers_runs = partial(peer, arm, parse_config(shared), options.budgets)
-            kept(options.results / f"{name}-{arm}.json", peers_runs)
-            continue
-        for seed, macs in product(options.seeds, options.budgets):
-            cell = [f"--budget.macs={macs}", f"--seed={seed}"]
-            config = parse_config([*shared, *OURS.get(arm, []), *cell])
-            measure = partial(evolved, config)
-            kept(options.results / f"{name}-{arm}-{macs:g}-{seed}.json", measure)
-    print(json.dumps(summarise(options.results, options.sets, options.budgets)))
+    parser.add_argument("--arms", nargs="+", choices=OURS, default=list(OURS))
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("--seeds", type=int, default=1, help="how many")
+    parser.add_argument("--jobs", type=int, help="runs side by side")
+    given, options = parser.parse_known_args()
+
+    def configure(name: str, *own: str) -> CenasConfig:
+        return parse_config([str(given.photos / name), "--finetune.baseline=false", *options, *own])
+
+    def arm(choice: Mapping[str, Any]) -> CenasConfig:
+        own = [f"--budget.macs={choice['macs']}", f"--out={given.out / 'ours'}"]
+        return configure(choice["set"], *OURS[choice["arm"]], *own)
+
+    vary = {"set": given.sets, "macs": given.budgets, "arm": given.arms}
+    _, arms = compare(arm, vary, given.seeds, given.jobs)
+    rivals = {
+        (rival, name): kept(
+            given.out / f"{name}-{rival}.json", partial(peer, rival, configure(name), given.budgets)
+        )
+        for rival, name in product(given.peers, given.sets)
+    }
+    print(json.dumps(summarise(arms, rivals)))
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from ..text import one_line
 from .classifier import Classifier
 from .int8 import QUANTISING_EXAMPLES, deliver_int8
 from .reporting import write_report
+from .results import search_figures
 from .suspects import Suspect, find_suspects, write_suspects
 
 DEPLOYMENT_EXAMPLES = 2000
@@ -53,12 +54,7 @@ def deliver(
         "model": models[0],
         "baseline": None if baseline is None else _baseline_figures(system, baseline),
         "front": [model | {"path": path} for model, path in zip(models, paths, strict=True)],
-        "search": {
-            "algorithm": run.config.search.algorithm,
-            "evaluations": outcome.evaluations,
-            "seconds": outcome.seconds,
-            "best_fitness": outcome.best[0].metrics["fitness"],
-        },
+        "search": search_figures(run.config.search, outcome),
         "seconds": time.monotonic() - run.began,
     }
     for warning in models[0].get("warnings", ()):

@@ -13,12 +13,24 @@ import moocore
 import numpy as np
 
 from evolution import journal
+from evolution.engine import Outcome
+from evolution.settings import SearchSettings
 
 from ..config import Config
 from ..files import MAX_JSON_BYTES, reading, write_atomically
 from ..report.comparison_facts import ArmFacts, Group, RunFacts
 from ..systems.table.settings import TableConfig
 from ..text import cell
+
+
+def search_figures(settings: SearchSettings, outcome: Outcome) -> dict[str, Any]:
+    """The `search` of result.json."""
+    return {
+        "algorithm": settings.algorithm,
+        "evaluations": outcome.evaluations,
+        "seconds": outcome.seconds,
+        "best_fitness": outcome.best[0].metrics["fitness"],
+    }
 
 
 @dataclass

@@ -5,10 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from evolution.engine import Progress, check, search
+from evolution.algorithms import ALGORITHMS
+from evolution.engine import check, search
 from evolution.settings import SearchSettings
 
 from ..config import Config
@@ -20,16 +22,10 @@ from ..running.folder import claimed, finished, tidy
 from ..running.state import RunState
 from ..running.wandb_session import wandb_wanted
 from ..systems.problem import Problem
-from .results import Arm, write_page
+from .results import Arm, search_figures, write_page
 
 if TYPE_CHECKING:
     from ..running.tracking import Tracker
-
-SCORES_FIRST_POPULATION = (
-    *("aging", "nsga2", "map_elites", "k_medoids", "stagnation"),
-    *("eaSimple", "eaMuPlusLambda", "eaMuCommaLambda"),
-)
-"""The algorithms that evaluate `search.population` samples before they select anything."""
 
 
 def searches_only(config: Config) -> bool:
@@ -48,7 +44,8 @@ def pipeline_of(config: Config) -> Callable[[Config, float], Path]:
 def first_population_notes(settings: SearchSettings) -> list[str]:
     """A note if most of the search would be random."""
     limit, size = settings.evaluations, settings.population
-    if settings.algorithm not in SCORES_FIRST_POPULATION or limit is None or 2 * size <= limit:
+    known = ALGORITHMS.get(settings.algorithm)
+    if not (known and known.starts_at_random) or limit is None or 2 * size <= limit:
         return []
     return [
         f"The first population of {settings.algorithm} uses {min(size, limit)} of the {limit} "
@@ -81,11 +78,6 @@ def run_search(config: Config, began: float, logger: object = None, page: bool =
         began = state.start("run", began)
         tracker = stack.enter_context(_tracking(config, folder, state.saved.id, logger))
 
-        def report(progress: Progress) -> None:
-            if tracker and not progress.replayed:
-                figures = {f"best_{name}": value for name, value in progress.best.items()}
-                tracker.log("search", progress.evaluations, figures)
-
         state.start("search", time.monotonic())
         outcome = search(
             problem.space,
@@ -93,19 +85,14 @@ def run_search(config: Config, began: float, logger: object = None, page: bool =
             seed=config.seed,
             folder=folder,
             deadline=None if config.minutes is None else began + 60 * config.minutes,
-            report=report,
+            report=tracker.log_progress if tracker else None,
         )
-        searched = {
-            "algorithm": config.search.algorithm,
-            "evaluations": outcome.evaluations,
-            "seconds": state.stop("search"),
-            "best_fitness": outcome.best[0].metrics["fitness"],
-        }
+        outcome = replace(outcome, seconds=state.stop("search"))
         result = {
             "model": problem.figures(outcome.best[0]),
             "baseline": None,
             "front": [problem.figures(record) for record in outcome.front],
-            "search": searched,
+            "search": search_figures(config.search, outcome),
             "seconds": time.monotonic() - began,
         }
         if page:

@@ -76,11 +76,7 @@ def evolve(prepared: Prepared, run: Run) -> Outcome:
             bar.total = progress.total
             bar.set_postfix(best=progress.best.get("fitness"), refresh=False)
             bar.update(progress.evaluations - bar.n)
-            if not progress.replayed:
-                figures = {f"best_{name}": value for name, value in progress.best.items()}
-                figures |= {f"mean_{name}": value for name, value in progress.mean.items()}
-                figures["generation"] = progress.generation
-                run.tracker.log("search", progress.evaluations, figures)
+            run.tracker.log_progress(progress)
 
         outcome = search(
             prepared.space,

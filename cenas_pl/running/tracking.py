@@ -8,6 +8,8 @@ from typing import Any
 
 from lightning.pytorch.loggers import Logger, WandbLogger
 
+from evolution.engine import Progress
+
 from ..config import Config
 from ..console import say
 from ..errors import UserError
@@ -53,6 +55,12 @@ class Tracker:
                 logger.experiment.define_metric(f"{stage}/*", step_metric=f"{stage}/step")
             logger.log_metrics(dict(named), step)
         self.stages.add(stage)
+
+    def log_progress(self, progress: Progress) -> None:
+        if not progress.replayed:
+            figures = {f"best_{name}": value for name, value in progress.best.items()}
+            figures |= {f"mean_{name}": value for name, value in progress.mean.items()}
+            self.log("search", progress.evaluations, figures | {"generation": progress.generation})
 
     def summarise(self, figures: Mapping[str, Any]) -> None:
         """Log final figures, which belong to no step."""

@@ -34,6 +34,8 @@ class Algorithm:
     adaptive: bool = False
     offspring_factor: int = 1
     """The default offspring, in populations."""
+    starts_at_random: bool = True
+    """Whether it scores a whole population of samples before it selects anything."""
 
 
 def _survivors(mu: int, lambda_: int) -> tuple[int, int]:
@@ -41,16 +43,18 @@ def _survivors(mu: int, lambda_: int) -> tuple[int, int]:
 
 
 ALGORITHMS = {
-    "paper": Algorithm(paper, crossover_rate=1.0, mutation_rate=0.5),
+    "paper": Algorithm(paper, crossover_rate=1.0, mutation_rate=0.5, starts_at_random=False),
     "nsga2": Algorithm(nsga2, selector="selNSGA2", choice=_survivors, crossover_rate=0.7),
     "aging": Algorithm(aging, choice=lambda mu, _: (mu, 1), crossover_rate=0.0, adaptive=True),
-    "surrogate": Algorithm(surrogate, needs=("mutations", "features")),
+    "surrogate": Algorithm(surrogate, needs=("mutations", "features"), starts_at_random=False),
     "map_elites": Algorithm(map_elites),
-    "greedy": Algorithm(greedy),
-    "random_walk": Algorithm(random_walk),
-    "random": Algorithm(random_search, needs=()),
-    "challenge": Algorithm(challenge),
-    "coevolution": Algorithm(coevolution, needs=("blueprints",), mutation_rate=0.8),
+    "greedy": Algorithm(greedy, starts_at_random=False),
+    "random_walk": Algorithm(random_walk, starts_at_random=False),
+    "random": Algorithm(random_search, needs=(), starts_at_random=False),
+    "challenge": Algorithm(challenge, starts_at_random=False),
+    "coevolution": Algorithm(
+        coevolution, needs=("blueprints",), mutation_rate=0.8, starts_at_random=False
+    ),
     "k_medoids": Algorithm(k_medoids, needs=("mutations", "distance"), mutation_rate=1.0),
     "stagnation": Algorithm(stagnation, needs=("mutations", "distance"), crossover_rate=0.6),
     "eaSimple": Algorithm(eaSimple, choice=lambda mu, _: (mu, mu), crossover_rate=0.5),

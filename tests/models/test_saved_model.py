@@ -18,22 +18,31 @@ from datamodules.images.input import Input
 from evolution.genomes import codeepneat, multitask
 from evolution.genomes.amoebanet import AMOEBANET_A
 
-FORMAT_1 = Path(__file__).parent / "format_1"
+FORMAT_1, FORMAT_2 = (Path(__file__).parent / f"format_{number}" for number in (1, 2))
 
 
-def test_a_run_of_format_1_still_opens(write_digits, tmp_path):
-    """The folder was written by version 0.1.0. Never write it again."""
+@pytest.mark.parametrize("run", [FORMAT_1, FORMAT_2], ids=["format_1", "format_2"])
+def test_a_run_of_each_format_still_opens(run, write_digits, tmp_path):
+    """Never write these folders again."""
     for digit, name in enumerate(["zero", "one", "two"]):
         write_digits(tmp_path / "new" / name, digit, 40, 44)
-    expected = json.loads((FORMAT_1 / "expected.json").read_text())
-    found = cenas_pl.predict(FORMAT_1, tmp_path / "new")
+    expected = json.loads((run / "expected.json").read_text())
+    found = cenas_pl.predict(run, tmp_path / "new")
     assert [p.label for p in found] == expected["labels"]
-    model = cenas_pl.load(FORMAT_1)
+    assert [p.familiar for p in found] == expected.get("familiar", [None] * 12)
+    model = cenas_pl.load(run)
     confidences = model(model.read(p.path for p in found)).softmax(1).amax(1)
     assert confidences.tolist() == pytest.approx(expected["confidences"], abs=0.01)
-    assert cenas_pl.evaluate(FORMAT_1, tmp_path / "new").images == 12
+    assert cenas_pl.evaluate(run, tmp_path / "new").images == 12
     grown = cenas_pl.add_class(model, "4", write_digits(tmp_path / "4", 4), out=tmp_path / "out")
     assert cenas_pl.load(grown).classes == ["one", "two", "zero", "4"]
+
+
+def test_a_run_of_format_2_knows_its_training_images_and_its_integers(photos, tmp_path):
+    run = shutil.copytree(FORMAT_2, tmp_path / "run")
+    assert cenas_pl.evaluate(run, photos).images == 18
+    exported = cenas_pl.export(run, format="tflite", data=photos, out=tmp_path / "again.tflite")
+    assert exported.path.read_bytes() == (FORMAT_2 / "model.tflite").read_bytes()
 
 
 def test_a_run_of_format_1_knows_its_training_images_and_exports(photos, tmp_path):
@@ -55,9 +64,9 @@ def test_a_run_of_format_1_is_a_source_of_a_model_that_sees_whole_frames(photos,
 
 @pytest.mark.parametrize("kind", ["amoebanet", "codeepneat", "multitask", "routed"])
 def test_the_other_image_networks_of_format_1_open(kind, tmp_path):
-    """Their cards differ from today's only by a `size` in place of the input."""
+    """Their cards have a `size` in place of the input, and no designs of modules."""
     square = Input(8, 8, fit="crop")
-    tasks = Tasks(multitask.trunks(2, 2), 4, (square, square), ("a", "b"), (2, 2))
+    tasks = Tasks(multitask.Routes(2, ((), ())), 4, (square, square), ("a", "b"), (2, 2))
     network = {
         "amoebanet": AmoebaNet(Stacks(AMOEBANET_A, 1, 2, square, 2)),
         "codeepneat": CoDeepNet(Assembled(codeepneat.plain(2), 2, square, 2)),
@@ -67,6 +76,7 @@ def test_the_other_image_networks_of_format_1_open(kind, tmp_path):
     save_model(tmp_path, network, ["x", "y"], {})
     card = json.loads((tmp_path / "model.json").read_text())
     old = {key: value for key, value in card["architecture"].items() if "input" not in key}
+    old.get("routes", old).pop("designs", None)
     card |= {"format": 1, "architecture": old | {"size": 8}}
     (tmp_path / "model.json").write_text(json.dumps(card))
     assert cenas_pl.load(tmp_path).network.architecture == network.architecture

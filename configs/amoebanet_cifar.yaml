@@ -1,0 +1,21 @@
+# AmoebaNet on CIFAR-10, at a size that one core searches in minutes.
+name: amoebanet_cifar
+system: amoebanet
+target: {data: cifar10, size: 16}
+minutes: 3
+amoebanet:
+  images: 1500
+  epochs: 2
+  inherited_epochs: 2
+  inherited_rate: 0.5
+  final_repeats: 1
+  final_width: 8
+search:
+  algorithm: aging
+  population: 4
+  evaluations: 1000
+  rungs: [0.5]
+finetune:
+  finalists: 1
+  batch_size: 64
+  learning_rate: 2.0e-2

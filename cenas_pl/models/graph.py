@@ -122,8 +122,11 @@ class Layer:
             return F.linear(rows, kernels, bias)[:, :, None, None]
         if self.op == "conv" and (self.window, self.stride, padding) == ((1, 1), 1, (0, 0)):
             return F.linear(x.permute(0, 2, 3, 1), weight.flatten(1), bias).permute(0, 3, 1, 2)
-        wide = self.op == "depthwise" and self.window[1] > 3 and self.dilation == 1
-        if wide and bias is None and x.is_cpu and x.requires_grad and x.dtype == weight.dtype:
+        if (
+            self.op == "depthwise"
+            and bias is None
+            and WideDepthwise.suits(x, weight, self.dilation)
+        ):
             return WideDepthwise.apply(x, weight, self.stride, list(padding))
         # cuDNN plans for a long time at each new shape, and a search is all new shapes.
         if x.is_cuda and self.op == "depthwise":

@@ -14,6 +14,11 @@ class WideDepthwise(torch.autograd.Function):
     """
 
     @staticmethod
+    def suits(x: Tensor, weight: Tensor, dilation: int) -> bool:
+        wide = weight.shape[3] > 3 and dilation == 1
+        return wide and x.is_cpu and x.requires_grad and x.dtype == weight.dtype
+
+    @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, stride: int, padding: list[int]) -> Tensor:
         ctx.save_for_backward(x, weight)
         ctx.stride, ctx.padding = stride, padding

@@ -12,6 +12,7 @@ from evolution.genomes.amoebanet import Cell, Cells, outputs
 
 from ...models.base import Box, ImageNetwork
 from ...models.inheritance import Parts, with_parts
+from ...models.kernels import WideDepthwise
 
 SEPARABLE = {"sep3": (3, 1), "sep5": (5, 1), "sep7": (7, 1), "dil3": (3, 2)}
 """Kernel and dilation."""
@@ -122,6 +123,13 @@ class PaddedAverage(nn.AvgPool2d):
         return super().forward(input if input.is_cpu else input.contiguous())
 
 
+class Depthwise(nn.Conv2d):
+    def forward(self, input: Tensor) -> Tensor:
+        if WideDepthwise.suits(input, self.weight, self.dilation[0]):
+            return WideDepthwise.apply(input, self.weight, self.stride[0], list(self.padding))
+        return super().forward(input)
+
+
 def _pointwise(parts: Parts, width: int) -> nn.Conv2d:
     return with_parts(parts, nn.Conv2d(sum(parts.values()), width, 1, bias=False))
 
@@ -146,7 +154,7 @@ def _op(name: str, width: int, stride: int) -> nn.Module:
     layers: list[nn.Module] = []
     for step in (stride, 1):
         padding = dilation * (kernel // 2)
-        depthwise = nn.Conv2d(width, width, kernel, step, padding, dilation, width, bias=False)
+        depthwise = Depthwise(width, width, kernel, step, padding, dilation, width, bias=False)
         pointwise = nn.Conv2d(width, width, 1, bias=False)
         layers += [nn.ReLU(), depthwise, pointwise, nn.BatchNorm2d(width)]
     return nn.Sequential(*layers)

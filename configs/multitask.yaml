@@ -5,8 +5,8 @@ target:
   data: [digits, fonts]
 search:
   algorithm: challenge
-  offspring: 1
-  generations: 8
+  offspring: 3
+  generations: 6
 multitask:
   epochs: 10
   inherited_epochs: 2

@@ -16,7 +16,7 @@ SHRINKAGE = 0.5
 DECAY = 0.03
 LEAN = 1.0
 """Added to the fitted bias, since unseen images of the class score below the fitted ones."""
-MOST_LOST, MOST_LOST_HELD_OUT = 0.018, 0.028
+MOST_LOST, MOST_LOST_HELD_OUT = 0.011, 0.018
 """The class-mean accuracy that the two kinds of stand-in may lose to the new class."""
 SHARES = (1, 1 / 2, 1 / 3)
 """Of that, for the first added class, the second, and each later one."""

@@ -16,10 +16,12 @@ SHRINKAGE = 0.5
 DECAY = 0.03
 LEAN = 1.0
 """Added to the fitted bias, since unseen images of the class score below the fitted ones."""
-MOST_LOST, MOST_LOST_HELD_OUT = 0.011, 0.018
+MOST_LOST, MOST_LOST_HELD_OUT = 0.018, 0.028
 """The class-mean accuracy that the two kinds of stand-in may lose to the new class."""
 SHARES = (1, 1 / 2, 1 / 3)
 """Of that, for the first added class, the second, and each later one."""
+DOUBT, LEAST_TRUST = 60, 0.6
+"""An estimate from n held-out stand-ins earns n / (n + DOUBT) of that, or at least this share."""
 SHIFTS = torch.linspace(0, 8, 400) ** 2
 """What may be taken off the bias to keep to that."""
 
@@ -51,6 +53,8 @@ def solve_row(network: ImageNetwork, features: Tensor, old: StandIns) -> Row:
 
     right, shifts = logits.argmax(1) == old.labels, LEAN - SHIFTS
     share = SHARES[min(getattr(network.architecture, "added", 0), len(SHARES) - 1)]
+    unseen = int(old.held_out.sum())
+    share *= max(LEAST_TRUST, unseen / (unseen + DOUBT))
     kinds = {share * MOST_LOST: ~old.held_out, share * MOST_LOST_HELD_OUT: old.held_out}
     losses = {
         most: _losses(margins[rows], old.where(rows).weights * right[rows], shifts)

@@ -43,6 +43,7 @@ def run_pipeline(config: Config, began: float) -> Path:
                 torch.manual_seed(derive_seed(config.seed, record.id))
                 network = prepared.network(record.genome, outcome.weights(record))
                 finalists.append(Finalist(record, network))
+            run.time_inference(finalists[0].network)
             finalists = finetune(prepared, run, finalists)
             if finalists[0].scores is not None:
                 run.tracker.summarise({"model": {"validation": finalists[0].validation}})

@@ -17,6 +17,7 @@ from ..config import Config
 from ..console import progress_bar
 from ..files import derive_seed, digest
 from ..parallel.ranks import LEAST_SHARD, Ranks
+from ..models.base import ImageNetwork, Network
 from ..training import Job
 from ..training.checkpoints import TrainingState
 from ..training.devices import device_of, one_device
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 DELIVERY_SECONDS, DELIVERY_SHARE = 4.0, 0.04
 """Kept back from `minutes` for export and the report, beside the time that testing will take."""
+TIMED_EXAMPLES = 32
 LEAST_FINAL_STEPS = 50
 """The last job takes these even when time is up, so that the model is usable."""
 
@@ -59,6 +61,18 @@ class Run:
         testing = min(self.test_examples * self.seconds_each, limit / 2)
         delivery = DELIVERY_SECONDS + DELIVERY_SHARE * limit + testing
         return max(0.0, share * (limit - delivery - (time.monotonic() - self.began)))
+
+    @torch.no_grad()
+    def time_inference(self, network: Network) -> None:
+        """Where no `fit` has told yet how much of `minutes` testing on a CPU will need."""
+        unknown = self.config.minutes is not None and not self.seconds_each
+        on_cpu = device_of(self.config.trainer).type == "cpu"
+        if unknown and on_cpu and isinstance(network, ImageNetwork):
+            batch = network.example().repeat_interleave(TIMED_EXAMPLES, 0)
+            network.eval()(batch)  # The first call also sets up its kernels.
+            began = time.monotonic()
+            network(batch)
+            self.seconds_each = (time.monotonic() - began) / TIMED_EXAMPLES
 
     def evaluator(self, space: Space) -> Evaluate:
         if self.pool is None:

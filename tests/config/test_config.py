@@ -79,7 +79,7 @@ BOMB = "trainer:\n  a0: &a0 [x, x]\n" + "".join(
         ("seed must be a whole number, not '1.5'", "seed: 1.5"),
         ("must be a number", "minutes: 1,5"),
         ("minutes must be at least", "minutes: nan"),
-        ("adamw or rmsprop", "source: {optimizer: sgd}"),
+        ("adamw or muon or rmsprop", "source: {optimizer: sgd}"),
         ("search.population must be at least 1", "search: {population: 0}"),
         ("is empty", "# nothing yet\n"),
         ("space after the colon", "seed:1"),

@@ -3,6 +3,7 @@
 import json
 import math
 import pickle
+import time
 from random import Random
 
 import pytest
@@ -12,6 +13,7 @@ import torch
 import cenas_pl
 from cenas_pl.config.parser import make_config
 from cenas_pl.errors import UserError
+from cenas_pl.pipeline.lifetime import start_run
 from cenas_pl.pipeline.stages import open_system
 from cenas_pl.systems import trained
 from evolution.halving import Trial
@@ -119,6 +121,17 @@ def test_a_candidate_that_diverges_or_runs_out_of_memory_gets_nan(trouble, opene
     monkeypatch.setattr(trained, "fit_together", lambda tasks, on: fit(tasks[0].job, on))
     (evaluation,) = space.evaluate([Candidate(space.sample(Random(0)))])
     assert math.isnan(evaluation.metrics["fitness"]) and evaluation.weights is None
+
+
+def test_time_is_kept_for_testing_though_only_the_search_has_trained(opened, tmp_path, monkeypatch):
+    system, passed = opened("codeepneat", minutes=1), []
+    network = system.network(system.space.sample(Random(0)), None)
+    network.register_forward_hook(lambda _, inputs, __: passed.append(len(inputs[0])))
+    monkeypatch.setattr(time, "monotonic", lambda: 0.1 * sum(passed))
+    with start_run(system, tmp_path, 0.0) as run:
+        run.test_examples, before = 100, run.seconds(1)
+        run.time_inference(network)
+        assert run.seconds(1) == pytest.approx(before - time.monotonic() - 10)
 
 
 def test_the_budget_gives_the_widest_network_that_fits(opened):

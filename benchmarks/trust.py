@@ -5,7 +5,7 @@ Each set is a folder with train/ and test/. The other sets give the strange imag
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from statistics import fmean
@@ -144,21 +144,6 @@ def held_out(own: PhotoSet, _: Sequence[PhotoSet]) -> dict[str, float]:
     return _summary(results)
 
 
-def row_removed(own: PhotoSet, _: Sequence[PhotoSet]) -> dict[str, float]:
-    """A cheap likeness of `held_out`: the class loses its output, but the features know it."""
-    results = []
-    for label in _ends(own):
-        network, old = _parts(own.model)
-        rows = torch.arange(network.head.out_features) != label
-        smaller = type(network)(replace(network.architecture, classes=len(rows) - 1)).eval()
-        weights = network.state_dict().items()
-        smaller.load_state_dict({k: x[rows] if k.startswith("head.") else x for k, x in weights})
-        old = old.where(old.labels != label)
-        old = replace(old, labels=old.labels - 1 * (old.labels > label))
-        results.append(_added(own.model, smaller, old, own.without(label), [own.of_class(label)]))
-    return _summary(results)
-
-
 def _ends(own: PhotoSet) -> list[int]:
     """None of two classes, since one cannot be trained on alone."""
     return [0, len(own.data.classes) - 1] * (len(own.data.classes) > 2)
@@ -198,8 +183,7 @@ def _summary(results: Sequence[dict[str, float]]) -> dict[str, float]:
 
 
 ARMS: dict[str, Callable[[PhotoSet, Sequence[PhotoSet]], dict[str, float]]] = {
-    arm.__name__: arm
-    for arm in (confidence, familiar, suspects, other_set, in_a_row, row_removed, held_out)
+    arm.__name__: arm for arm in (confidence, familiar, suspects, other_set, in_a_row, held_out)
 }
 
 

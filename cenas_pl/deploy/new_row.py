@@ -20,7 +20,7 @@ MOST_LOST, MOST_LOST_HELD_OUT = 0.018, 0.028
 """The class-mean accuracy that the two kinds of stand-in may lose to the new class."""
 SHARES = (1, 1 / 2, 1 / 3)
 """Of that, for the first added class, the second, and each later one."""
-DOUBT, LEAST_TRUST = 60, 0.6
+DOUBT, LEAST_TRUST = 70, 0.6
 """An estimate from n held-out stand-ins earns n / (n + DOUBT) of that, or at least this share."""
 SHIFTS = torch.linspace(0, 8, 400) ** 2
 """What may be taken off the bias to keep to that."""

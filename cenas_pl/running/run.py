@@ -16,8 +16,8 @@ from evolution.space import Space
 from ..config import Config
 from ..console import progress_bar
 from ..files import derive_seed, digest
-from ..parallel.ranks import LEAST_SHARD, Ranks
 from ..models.base import ImageNetwork, Network
+from ..parallel.ranks import LEAST_SHARD, Ranks
 from ..training import Job
 from ..training.checkpoints import TrainingState
 from ..training.devices import device_of, one_device

@@ -18,12 +18,11 @@ def arguments(
     description: str | None,
     out: str,
     arms: Sequence[str],
-    data: str | None = NAMED_SETS,
+    data: str,
 ) -> argparse.ArgumentParser:
     epilog = "Other options are config keys, as for `cenas train`."
     parser = argparse.ArgumentParser(description=description, epilog=epilog, allow_abbrev=False)
-    if data:
-        parser.add_argument("data_dir", help=data)
+    parser.add_argument("data_dir", help=data)
     parser.add_argument("--results", type=Path, default=Path("runs", out))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--arms", nargs="+", choices=arms, default=arms)

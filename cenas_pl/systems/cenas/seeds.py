@@ -57,9 +57,10 @@ class Seeds:
         untaught = {} if self.has_unlabelled else {"taught": 0.0}
         budgeted = bool(self.constraint.budget.limits)
         limits = None if budgeted else {"macs": self._macs(self._middle(first)) / 2}
-        cut, shallow = self.cut(first, limits), self.cut(first, limits, shallow=True)
+        cut = self.cut(first, limits)
         seeds = [(cut, recipe) for recipe in self.recipes()]
         if self.sources[first].trained:
+            shallow = self.cut(first, limits, shallow=True)
             seeds.append((shallow, self._recipe(3, ANY_WAY_UP | untaught)))
         else:
             seeds += [(self.cut(first, limits, form=form), self.recipe) for form in OTHER_FORMS]

@@ -2,11 +2,12 @@
 name: amoebanet_cifar
 system: amoebanet
 target: {data: cifar10, size: 16}
-minutes: 3
+minutes: 5
+search_share: 0.75
 amoebanet:
-  images: 1500
-  epochs: 2
-  inherited_epochs: 2
+  images: 2000
+  epochs: 3
+  inherited_epochs: 3
   inherited_rate: 0.5
   final_repeats: 1
   final_width: 8
@@ -14,7 +15,7 @@ search:
   algorithm: aging
   population: 4
   evaluations: 1000
-  rungs: [0.5]
+  rungs: [0.25]
 finetune:
   finalists: 1
   batch_size: 64

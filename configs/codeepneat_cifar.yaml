@@ -2,19 +2,23 @@
 name: codeepneat_cifar
 system: codeepneat
 target: {data: cifar10, size: 16}
-minutes: 3
+budget: {macs: 2.5e6}
+minutes: 6
+search_share: 0.75
 codeepneat:
-  images: 1500
-  epochs: 2
-  inherited_epochs: 2
-  inherited_rate: 0.5
+  images: 3000
+  epochs: 3
+  inherit: false
+  width: 12
 search:
   algorithm: coevolution
-  population: 8
+  population: 12
   evaluations: 1000
-  rungs: [0.5]
-  options: {blueprints: 4, modules: 8, species: 4}
+  rungs: [0.25]
+  options: {blueprints: 6, modules: 12, species: 4}
 finetune:
   finalists: 1
+  epochs: 2
+  optimizer: muon
   batch_size: 64
   learning_rate: 1.0e-2

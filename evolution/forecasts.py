@@ -9,6 +9,8 @@ from .gaussian_process import GaussianProcess
 
 SMOOTH = {"length": 5.0, "noise": 1e-4}
 """Where a model of a cost begins. Costs are counted, and are nearly sums or products of parts."""
+LENGTHS = 2.0, 8.0
+"""Where the models of any objective begin: one rugged, and one in which effects nearly add up."""
 
 
 class Scale(NamedTuple):
@@ -47,17 +49,18 @@ def unchanged(values: np.ndarray) -> Scale:
 
 
 class Forecaster:
-    """Keeps a Gaussian process for each scale, and answers with the likeliest."""
+    """Keeps Gaussian processes of several scales and lengths, and answers with the likeliest."""
 
     def __init__(self, typical: np.ndarray, alone: bool, minimised: bool) -> None:
         """An objective that is `alone` comes as ranks, which need no other scale."""
-        self._models = {unchanged if alone else near_best: GaussianProcess(typical)}
+        rescale: Callable[[np.ndarray], Scale] = unchanged if alone else near_best
+        self._models = [(rescale, GaussianProcess(typical, length)) for length in LENGTHS]
         if minimised and not alone:
-            self._models |= {s: GaussianProcess(typical, **SMOOTH) for s in (linear, logarithmic)}
+            self._models += [(s, GaussianProcess(typical, **SMOOTH)) for s in (linear, logarithmic)]
 
     def fit(self, x: np.ndarray, values: np.ndarray) -> None:
         fits = []
-        for rescale, model in self._models.items():
+        for rescale, model in self._models:
             if rescale is not logarithmic or (values < 0).all():
                 scale = rescale(values)
                 model.fit(x, scale.targets[:, None])

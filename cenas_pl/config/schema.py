@@ -193,6 +193,8 @@ class Config:
     """Seeds everything."""
     minutes: float | None = None
     """A wall-clock limit for the whole run, which still ends with a usable model."""
+    search_share: float | None = None
+    """The search's share of the `minutes` that are left when it starts; by default the system's."""
     data_dir: str = "data"
     """Holds NAME.npz for named sets."""
     cache_dir: str = user_cache_dir("cenas", appauthor=False)
@@ -211,6 +213,7 @@ class Config:
     def __post_init__(self) -> None:
         within(self, 0, 2**32 - 1, "seed")
         at_least(self, 0.01, "minutes")
+        within(self, 0.01, 0.95, "search_share")
 
     def unused(self) -> Mapping[str, NoEffect]:
         """The keys and whole sections that the values of others leave without effect."""

@@ -69,7 +69,7 @@ def evolve(prepared: Prepared, run: Run) -> Outcome:
     deadline = None
     if (left := run.seconds(1)) is not None:
         # A search that has ended is only replayed, since the later stages stand on its result.
-        share = prepared.search_time_share
+        share = run.config.search_share or prepared.search_time_share
         deadline = began + share * (left + now - began) * ("searched" not in run.state)
     with progress_bar("search", None, "evaluations") as bar:
 

@@ -64,10 +64,9 @@ class Run:
 
     @torch.no_grad()
     def time_inference(self, network: Network) -> None:
-        """Where no `fit` has told yet how much of `minutes` testing on a CPU will need."""
-        unknown = self.config.minutes is not None and not self.seconds_each
+        """Keep back as much of `minutes` as testing a network like this on a CPU will need."""
         on_cpu = device_of(self.config.trainer).type == "cpu"
-        if unknown and on_cpu and isinstance(network, ImageNetwork):
+        if self.config.minutes is not None and on_cpu and isinstance(network, ImageNetwork):
             batch = network.example().repeat_interleave(TIMED_EXAMPLES, 0)
             network.eval()(batch)  # The first call also sets up its kernels.
             began = time.monotonic()

@@ -99,6 +99,13 @@ def test_a_champion_yields_only_to_a_real_gain_or_a_cheaper_equal(second, object
     assert outcome.population[0].genome == Digits((winner,) * 10)
 
 
+@pytest.mark.parametrize(("last", "winner"), [((8, 4, 14, 3), 1), ((3.1, 7.1, 11.1, 5.1), 2)])
+def test_a_later_seed_must_lead_an_earlier_one_by_more_than_chance(last, winner):
+    space = Duel((1.0, 5.0, 9.0, 3.0), (3.0, 7.0, 11.0, 5.0), last)
+    space.seeds = lambda: [Digits((number,) * 10) for number in range(3)]
+    assert run(space, "challenge", generations=0).population[0].genome == Digits((winner,) * 10)
+
+
 def test_a_lead_below_the_noise_floor_does_not_count():
     space = Duel((1.0, 5.0, 9.0, 3.0), (1.1, 5.1, 9.1, 3.1))
 

@@ -127,3 +127,8 @@ assert "torch" not in sys.modules
     command = [sys.executable, "-c", code, *options, "--out", tmp_path / "run"]
     subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
     assert (tmp_path / "run/result.json").exists()
+
+
+def test_features_count_only_the_values_that_genes_share():
+    space = Rows(list(product("ab", "ab", "xy", "z")), {})
+    assert space.features(("b", "b", "x", "z")) == [0, 1, 0, 1, 1, 0, 1, 0, 2]

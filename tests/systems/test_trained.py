@@ -5,6 +5,7 @@ import math
 import pickle
 import time
 from random import Random
+from unittest.mock import Mock
 
 import pytest
 import safetensors.torch
@@ -13,6 +14,7 @@ import torch
 import cenas_pl
 from cenas_pl.config.parser import make_config
 from cenas_pl.errors import UserError
+from cenas_pl.pipeline import stages
 from cenas_pl.pipeline.lifetime import start_run
 from cenas_pl.pipeline.stages import open_system
 from cenas_pl.systems import trained
@@ -178,3 +180,22 @@ def test_heads_start_alike_for_classes_of_one_name(opened):
 def test_mistakes_are_refused_before_training(system, mistake, words, opened):
     with pytest.raises(UserError, match=words):
         opened(system, **mistake)
+
+
+@pytest.mark.parametrize("system", ["amoebanet", "codeepneat"])
+def test_the_time_that_testing_needs_is_known_before_the_search(system, opened, tmp_path):
+    system = opened(system, minutes=1)
+    with start_run(system, tmp_path, time.monotonic()) as run:
+        system.prepare(run)
+        assert run.seconds_each > 0
+
+
+@pytest.mark.parametrize(("share", "seconds"), [(None, 60), (0.25, 25)])
+def test_the_search_gets_its_share_of_the_time(share, seconds, opened, tmp_path, monkeypatch):
+    system = opened("codeepneat", minutes=5, search_share=share)
+    monkeypatch.setattr(time, "monotonic", lambda: 0.0)
+    monkeypatch.setattr(stages, "search", Mock(side_effect=InterruptedError))
+    with start_run(system, tmp_path, 0.0) as run, pytest.raises(InterruptedError):
+        monkeypatch.setattr(run, "seconds", lambda share: 100 * share)
+        stages.evolve(system, run)
+    assert stages.search.call_args.kwargs["deadline"] == pytest.approx(seconds)

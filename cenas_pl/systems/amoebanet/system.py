@@ -2,11 +2,13 @@
 
 from functools import partial
 from random import Random
+from typing import Self
 
 from evolution.genomes import amoebanet
 from evolution.genomes.amoebanet import AMOEBANET_A, Cells
 
 from ...models.base import Network
+from ...running.run import Run
 from ..images import ImageSystem
 from ..trained import ImageSpace, widest_within
 from .network import AmoebaNet, Stacks
@@ -39,6 +41,10 @@ class Amoeba(ImageSystem[Cells]):
         super().__init__(config)
         self.space = CellSpace(self, config.amoebanet)
         self.space.check_budget(AMOEBANET_A)
+
+    def prepare(self, run: Run) -> Self:
+        run.time_inference(self.network(AMOEBANET_A, None))
+        return self
 
     def network(self, genome: Cells, weights: bytes | None) -> Network:
         """Scaled up as far as the budget allows, but never narrowed to make it deeper."""

@@ -17,6 +17,10 @@ EARLY_WEIGHT = 2.0
 """Under a MAC limit, a loss in the first layer counts e to this power times one in the last."""
 DEEPEST_CUT = 2.6
 """A seed has the largest input at which its uncut source has at most this many times its MACs."""
+FILLING = 1.5
+"""A seed for a device ends where its uncut source needs at most this many times the flash."""
+CRAMPED = 2.0
+"""With a stride less, its uncut source needs at most this many times the RAM."""
 
 ANY_WAY_UP = {"flip_vertical": True, "zoom": 0.2, "frozen": 0.0, "taught": 0.6, "mix": 0.5}
 UNMIRRORED = {
@@ -57,19 +61,24 @@ class Seeds:
         untaught = {} if self.has_unlabelled else {"taught": 0.0}
         budgeted = bool(self.constraint.budget.limits)
         limits = None if budgeted else {"macs": self._macs(self._middle(first)) / 2}
-        cut = self.cut(first, limits)
+        cut, small = self.cut(first, limits), self.for_device(first)
         seeds = [(cut, recipe) for recipe in self.recipes()]
-        if self.sources[first].trained:
-            shallow = self.cut(first, limits, shallow=True)
+        if small:  # Its first layers are changed too much for a gentle recipe.
+            brisk = self._recipe(3, {"frozen": 0.0}), self._recipe(3, ANY_WAY_UP)
+            seeds = [(small, recipe) for recipe in (*brisk, self._recipe(4, UNMIRRORED))]
+            seeds.append((cut, self.recipe))
+        elif self.sources[first].trained:
+            shallow = self.cut(first, limits, self._halfway(first))
             seeds.append((shallow, self._recipe(3, ANY_WAY_UP | untaught)))
         else:
             seeds += [(self.cut(first, limits, form=form), self.recipe) for form in OTHER_FORMS]
         for name in others:
             gentle = self.sources[name].trained
             recipe = self._recipe(1) if gentle else self._recipe(6, {"frozen": 0.0} | untaught)
-            seeds.append((self.uncut(name, limits) or self.cut(name, limits), recipe))
+            shape = self.uncut(name, limits) or self.for_device(name) or self.cut(name, limits)
+            seeds.append((shape, recipe))
         if limits:
-            tiny = self.cut(first, {"macs": limits["macs"] / 4}, shallow=True)
+            tiny = self.cut(first, {"macs": limits["macs"] / 4}, self._halfway(first))
             seeds = [(self._middle(first), self.recipe), *seeds, (tiny, self.recipe)]
         found = [replace(shape, recipe=recipe) for shape, recipe in seeds if shape]
         return found or [replace(self.constraint.fallback, recipe=self.recipe)]
@@ -91,33 +100,77 @@ class Seeds:
         self,
         name: str,
         limits: Cost | None = None,
-        shallow: bool = False,
+        end: int | None = None,
         form: Form = LATE_SEPARABLE,
     ) -> Genome | None:
         """A source narrowed to the limits, by default the budget's, at a suitable input."""
-        source, costs = self.sources[name], self.constraint.costs[name]
-        narrow = partial(costs.trim, losses=self._losses(source)) if source.losses else costs.fit
-        sizes = source.anatomy.skeleton.sizes
+        source = self.sources[name]
+        wholes = [self._whole(name, size, end) for size in self._sizes(name, limits)]
         if not source.trained:
-            sizes = sizes[:1]
-        elif not (limits or self.constraint.budget.limits.keys() & {"macs", "latency_ms"}):
-            sizes = sizes[: len(sizes) // 2 + 1]  # Nothing else bounds the time of training.
+            wholes = [form.of(wholes[0], source.anatomy.skeleton)]
+        return self._largest(wholes, limits)
+
+    def for_device(self, name: str) -> Genome | None:
+        """A trained source's first layers, which keep more of their filters than all layers would.
+
+        Where RAM is too small for a large input, a smaller one with a stride less gives the later
+        layers the same maps. None where the budget calls for neither.
+        """
+        budget, source = self.constraint.budget, self.sources[name]
+        if not (source.trained and budget.for_microcontroller):
+            return None
+        skeleton, sizes = source.anatomy.skeleton, self._sizes(name)
+
+        def needs(genome: Genome, cost: str) -> float:
+            return self.constraint.count(genome)[cost] / budget.limits.get(cost, math.inf)
+
+        end = None
+        if needs(self._whole(name, sizes[0]), "flash") > FILLING:
+            ends = (self._whole(name, sizes[0], end) for end in skeleton.ends)
+            filling = [each.end for each in ends if needs(each, "flash") <= FILLING]
+            end = max(filling, default=skeleton.ends[0])
+        wholes = [self._whole(name, size, end) for size in sizes]
+        strided = [at for at in skeleton.restridable if source.anatomy.graph.layers[at].stride > 1]
+        if strided[1:] and needs(wholes[-1], "ram") > 1:
+            tidy = self.constraint.costs[name].tidy
+            fine = (tidy(replace(each, restrided=(strided[1],), relu_until=0)) for each in wholes)
+            if found := self._largest([each for each in fine if needs(each, "ram") <= CRAMPED]):
+                return found
+        return None if end is None else self._largest(wholes)
+
+    def _sizes(self, name: str, limits: Cost | None = None) -> Sequence[int]:
+        sizes = self.sources[name].anatomy.skeleton.sizes
+        if limits or self.constraint.budget.limits.keys() & {"macs", "latency_ms"}:
+            return sizes
+        return sizes[: len(sizes) // 2 + 1]  # Nothing else bounds the time of training.
+
+    def _largest(self, wholes: Sequence[Genome], limits: Cost | None = None) -> Genome | None:
+        """The last of these that need not be narrowed too much, narrowed."""
         options = []
-        for size in sizes:
-            whole = self._whole(name, size, shallow)
-            whole = whole if source.trained else form.of(whole, source.anatomy.skeleton)
+        for whole in wholes:
+            source, costs = self.sources[whole.source], self.constraint.costs[whole.source]
+            narrow = (
+                partial(costs.trim, losses=self._losses(source)) if source.losses else costs.fit
+            )
             bounds = limits or self.constraint.limits(whole)
             if fitted := self.constraint.narrowed(whole, bounds, narrow):
                 options.append((self._macs(whole) / self._macs(fitted), fitted))
         deepest = max(DEEPEST_CUT, 1.25 * min((ratio for ratio, _ in options), default=0))
         return next((genome for ratio, genome in reversed(options) if ratio <= deepest), None)
 
-    def _whole(self, name: str, size: int, shallow: bool = False) -> Genome:
+    def _halfway(self, name: str) -> int:
+        """The first end in the source's second half."""
+        ends = self.sources[name].anatomy.skeleton.ends
+        return next(end for end in ends if 2 * end > ends[-1] or end == ends[-1])
+
+    def _whole(self, name: str, size: int, end: int | None = None) -> Genome:
         """Without a dense layer before the head, which costs more than a few images can train."""
         anatomy = self.sources[name].anatomy
-        genome, ends = anatomy.skeleton.whole(size), anatomy.skeleton.ends
-        if shallow or anatomy.ends_dense(genome):
-            genome = replace(genome, end=ends[0] if shallow else ends[-2:][0])
+        genome = anatomy.skeleton.whole(size)
+        if end is not None:
+            genome = replace(genome, end=end)
+        elif anatomy.ends_dense(genome):
+            genome = replace(genome, end=anatomy.skeleton.ends[-2:][0])
         if self.constraint.budget.for_microcontroller:
             genome = replace(genome, relu_until=1)  # The first map is the largest.
         return self.constraint.costs[name].tidy(genome)

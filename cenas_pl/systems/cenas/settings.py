@@ -57,6 +57,8 @@ class ExpansionSettings:
     """How many images score a candidate; null for the whole training set."""
     steps: int = 400
     """With `solved`, each candidate trains for this many steps, or the winner's if that is less."""
+    inherit: bool = True
+    """With `solved`, a child starts from its parent's weights, and not as a seed does."""
     genes: list[str] = field(default_factory=lambda: list(GENES))
     """With `solved`, the keys of `finetune` that are searched over, unless you set them."""
     candidate_epochs: float = 0
@@ -179,7 +181,8 @@ class CenasConfig(Config):
             unused |= dict.fromkeys(["distill", "finetune.taught"], untaught)
         why = NoEffect("expansion.alphas", f"expansion.alphas is {alphas}")
         if alphas != "solved":
-            unused |= dict.fromkeys(["expansion.repair", "expansion.steps", "expansion.genes"], why)
+            keys = "repair", "steps", "inherit", "genes"
+            unused |= {f"expansion.{key}": why for key in keys}
         if alphas in ("solved", "evolved"):
             unused["expansion.candidate_epochs"] = why
         return unused

@@ -120,7 +120,8 @@ class SolvedSpace(TrainingSpace[Genome], ExpansionSpace):
 
     def candidate_job(self, candidate: Candidate[Genome]) -> Job:
         genome, (start, stop), trials = candidate.genome, candidate.span, self.trials
-        network = self.network(genome, next(iter(candidate.inherited), None)).cpu()
+        inherited = candidate.inherited if start or self.settings.inherit else ()
+        network = self.network(genome, next(iter(inherited), None)).cpu()
         recipe = self.recipe.under(genome.recipe)
         full = Job(network, trials.lessons.labelled, recipe).steps
         steps = math.ceil((stop - start) * min(full, self.settings.steps))

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 from random import Random
+from typing import Self
 
 from evolution.genomes import codeepneat
 from evolution.genomes.codeepneat import Assembly
 
 from ...config import Recipe
 from ...models.base import Network
+from ...running.run import Run
 from ...training import Job
 from ..images import ImageSystem
 from ..trained import ImageSpace
@@ -45,6 +47,10 @@ class CoDeepNeat(ImageSystem[Assembly]):
         super().__init__(config)
         self.space = AssemblySpace(self, config.codeepneat)
         self.space.check_budget(codeepneat.plain(config.codeepneat.depth))
+
+    def prepare(self, run: Run) -> Self:
+        run.time_inference(self.network(codeepneat.plain(self.config.codeepneat.depth), None))
+        return self
 
     def network(self, genome: Assembly, weights: bytes | None) -> Network:
         return self.space.finalist(self.space.network(genome), weights)

@@ -21,4 +21,5 @@ class TableConfig(Config):
 
     def unused(self) -> dict[str, NoEffect]:
         keys = ["target.size", "target.per_class", "target.unlabelled", "finetune", "trainer"]
+        keys += ["search_share"]
         return dict.fromkeys(keys, NoEffect("system", "table trains nothing"))

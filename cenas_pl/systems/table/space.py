@@ -1,5 +1,6 @@
 """A table's rows as a search space."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from random import Random
 
@@ -23,8 +24,10 @@ class Rows(Space[Genes]):
         self.choices = [sorted(set(values)) for values in zip(*genomes, strict=True)]
         self.mutations = {"change_gene": self.change_gene}
         self.crossovers = {"uniform": self.uniform}
-        self.features, self.distance = self.one_hot, self.share_different
+        self.features, self.distance = self.encoded, self.share_different
         self._variable = [place for place, values in enumerate(self.choices) if len(values) > 1]
+        takers = Counter(value for place in self._variable for value in self.choices[place])
+        self._shared = [value for value, count in takers.items() if count > 1]
         self._codes: np.ndarray | None = None
 
     def sample(self, rng: Random) -> Genes:
@@ -47,9 +50,11 @@ class Rows(Space[Genes]):
     def repair(self, genome: Genes) -> Genes:
         return genome if genome in self.row_of else self.genomes[self._nearest(genome)[0]]
 
-    def one_hot(self, genes: Genes) -> list[float]:
+    def encoded(self, genes: Genes) -> list[float]:
+        """The genes one-hot, and then how often each value occurs that several genes can have."""
         pairs = zip(genes, self.choices, strict=True)
-        return [float(gene == value) for gene, values in pairs for value in values]
+        one_hot = [float(gene == value) for gene, values in pairs for value in values]
+        return one_hot + [float(genes.count(value)) for value in self._shared]
 
     def share_different(self, one: Genes, other: Genes) -> float:
         return sum(a != b for a, b in zip(one, other, strict=True)) / len(one)

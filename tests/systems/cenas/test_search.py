@@ -11,6 +11,8 @@ import cenas_pl
 from cenas_pl.config.parser import make_config
 from cenas_pl.pipeline.lifetime import start_run
 from cenas_pl.pipeline.stages import open_system
+from cenas_pl.systems.cenas.surgery.transplant import packed
+from evolution.space import Candidate
 
 OPEN = """
 source: {model: scratch}
@@ -104,6 +106,24 @@ def test_a_run_with_unlabelled_images_learns_and_repeats_from_the_teachers_cache
     )
     assert read(first)[0]["model"]["test_accuracy"] > 0.75
     assert (first / "model.safetensors").read_bytes() == (again / "model.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("inherit", [True, False])
+def test_without_inheritance_a_candidate_keeps_only_its_own_weights(
+    inherit, config, photos, tmp_path
+):
+    system = open_system(make_config([str(config)], {"expansion.inherit": inherit}, data=photos))
+    with start_run(system, tmp_path, 0) as run:
+        space = system.prepare(run).space
+    genome = space.seeds()[0]
+    marked = space.network(genome)
+    marked.head.bias.data.fill_(7)
+
+    def takes_them(span):
+        candidate = Candidate(genome, inherited=(packed(marked, "scratch"),), span=span)
+        return bool((space.candidate_job(candidate).network.head.bias == 7).all())
+
+    assert takes_them((0, 0.4)) == inherit and takes_them((0.4, 1))
 
 
 def test_retraining_changes_only_the_weights(finished_run, photos, tiny_config, tmp_path):

@@ -12,7 +12,7 @@ from evolution.genomes.expansion import Genome, Skeleton
 from ....models.graph import INPUT, Graph, Layer
 from .forms import SPATIAL, reformed
 
-SHALLOWEST_END = 0.5
+SHALLOWEST_END = 0.25
 ADDED = "added"
 """The start of the names of added layers."""
 SWISHES = ("hardswish", "silu")

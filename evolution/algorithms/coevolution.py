@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import cycle, islice
 from random import Random
 from statistics import fmean
 from typing import Generic, TypeVar
@@ -51,12 +52,20 @@ def coevolution(
     modules: Count = 12,
     species: Count = 4,
 ) -> None:
-    """Each generation assembles networks from the parts, which share those networks' fitness."""
-    rng = toolbox.rng
-    founders: list[Assembly] = [toolbox.sample().genome for _ in range(max(blueprints, modules))]
-    plans = [Part(founder.blueprint) for founder in founders[:blueprints]]
-    pool = [Part(rng.choice(founder.modules)) for founder in founders[:modules]]
-    threshold, count = FIRST_THRESHOLD, len(population)
+    """Each generation assembles networks from the parts, which share those networks' fitness.
+
+    The first has as many parts as networks, and each later one starts with the last one's best.
+    """
+    rng, count = toolbox.rng, len(population)
+    founders: list[Assembly] = [
+        toolbox.sample().genome for _ in range(max(blueprints, modules, count))
+    ]
+    plans = [Part(founder.blueprint) for founder in founders[: max(blueprints, count)]]
+    pool = [Part(rng.choice(founder.modules)) for founder in founders[: max(modules, count)]]
+    threshold = FIRST_THRESHOLD
+    while len(speciation.by_threshold(pool, _distance, threshold)) > species:
+        threshold *= speciation.THRESHOLD_STEP  # No blueprint would name the others.
+    networks: list[Individual] = []
     groups: dict[int, list[Part[Module]]] = {}
     generations = toolbox.generations()
 
@@ -78,7 +87,8 @@ def coevolution(
         threshold = speciation.adapted(threshold, len(groups), species)
         for plan in plans:
             plan.genome = repointed(plan.genome, list(groups), rng)
-        networks = [build(plans[i % len(plans)], groups, toolbox) for i in range(count)]
+        order = plans[::-1] if networks else plans  # The best has tried the elite blueprint.
+        networks += [build(plan, groups, toolbox) for plan in islice(cycle(order), count)]
         population[:] = toolbox.score(networks)
         next(generations)
 
@@ -89,7 +99,9 @@ def coevolution(
             for group, size in zip(groups.values(), sizes, strict=True)
             for child in breed(group, size, vary_module, rng)
         ]
-        plans, count = breed(plans, blueprints, vary_blueprint, rng), lambda_
+        plans = breed(plans, blueprints, vary_blueprint, rng)
+        networks = [again(ranked(population)[0], plans, pool, toolbox)] if lambda_ > 1 else []
+        count = lambda_ - len(networks)
 
 
 def build(
@@ -105,6 +117,17 @@ def build(
     plan.networks.append(network)
     for part in chosen.values():
         part.networks.append(network)
+    return network
+
+
+def again(
+    best: Individual, plans: Sequence[Part], pool: Sequence[Part], toolbox: Toolbox
+) -> Individual:
+    """The same network from its own weights, entered with those of its parts that live on."""
+    network = toolbox.individual(best.genome, [best], "defend")
+    for part in (*plans, *pool):
+        if part.genome in (best.genome.blueprint, *best.genome.modules):
+            part.networks.append(network)
     return network
 
 

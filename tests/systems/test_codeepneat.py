@@ -154,3 +154,14 @@ def test_coevolution_improves_both_populations_and_replays(tmp_path):
     assert fmean(record.metrics["fitness"] for record in records[:21]) < 0.3
     assert fmean(record.metrics["fitness"] for record in records[-21:]) > 1.2
     assert search(Wanted(), settings, seed=0, folder=tmp_path).best == outcome.best
+
+
+def test_coevolution_starts_wide_and_carries_each_generations_best_on(tmp_path):
+    options = {"blueprints": 3, "modules": 8}
+    settings = SearchSettings("coevolution", 32, generations=5, offspring=4, options=options)
+    search(Wanted(), settings, seed=0, folder=tmp_path)
+    records = list(journal.read(tmp_path / "journal.jsonl", Assembly))
+    assert len({module for record in records[:32] for module in record.genome.modules}) > 20
+    for start, stop in pairwise([0, *range(32, len(records), 4)]):
+        best = max(record.metrics["fitness"] for record in records[start:stop])
+        assert records[stop].metrics["fitness"] == best

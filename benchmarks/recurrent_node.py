@@ -120,7 +120,7 @@ def compared(
 
 def main() -> None:
     parser = arguments(__doc__, "recurrent_node", list(FILES), "holds the files in FILES")
-    parser.set_defaults(seeds=[1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     given, options = parser.parse_known_args()
     out = given.results
     configs = {

@@ -24,7 +24,6 @@ def arguments(
     parser = argparse.ArgumentParser(description=description, epilog=epilog, allow_abbrev=False)
     parser.add_argument("data_dir", help=data)
     parser.add_argument("--results", type=Path, default=Path("runs", out))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--arms", nargs="+", choices=arms, default=arms)
     return parser
 

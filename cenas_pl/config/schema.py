@@ -220,6 +220,8 @@ class Config:
         return {"target.unlabelled": NoEffect("system", f"{self.system} has no teacher")}
 
     def no_effect(self, key: str) -> NoEffect | None:
+        if key == "search_share" and self.minutes is None:
+            return NoEffect("minutes", "minutes is null")
         causes = (why for name, why in self.unused().items() if f"{key}.".startswith(f"{name}."))
         return next((why for why in causes if why.switch != key), None)
 

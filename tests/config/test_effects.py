@@ -17,6 +17,7 @@ from cenas_pl.running.folder import claimed, identity, record_config
     [
         ("source.data has no effect", "photos --source.data cifar10"),
         ("trained already", "--source.model timm/x --source.epochs 3"),
+        ("minutes is null", "--search_share 0.5"),
         ("distill.teacher is null", "--distill.teacher null --distill.views 9"),
         ("alphas is solved", "--expansion.candidate_epochs 1"),
         ("belongs to the system amoebanet", "--amoebanet.repeats 2"),

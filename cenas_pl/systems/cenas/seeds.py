@@ -19,8 +19,9 @@ DEEPEST_CUT = 2.6
 """A seed has the largest input at which its uncut source has at most this many times its MACs."""
 FILLING = 1.5
 """A seed for a device ends where its uncut source needs at most this many times the flash."""
-CRAMPED = 2.0
-"""With a stride less, its uncut source needs at most this many times the RAM."""
+CRAMPED, FINE_INPUT = 2.0, 0.7
+"""With a stride less, its uncut source needs at most so many times the RAM, and its input has at
+most this share of the side that it would have had, which bounds the time of training."""
 
 ANY_WAY_UP = {"flip_vertical": True, "zoom": 0.2, "frozen": 0.0, "taught": 0.6, "mix": 0.5}
 UNMIRRORED = {
@@ -130,10 +131,12 @@ class Seeds:
             filling = [each.end for each in ends if needs(each, "flash") <= FILLING]
             end = max(filling, default=skeleton.ends[0])
         wholes = [self._whole(name, size, end) for size in sizes]
+        wanted = [wholes[0], *(each for each in wholes if needs(each, "macs") <= DEEPEST_CUT)][-1]
         strided = [at for at in skeleton.restridable if source.anatomy.graph.layers[at].stride > 1]
-        if strided[1:] and needs(wholes[-1], "ram") > 1:
+        if strided[1:] and needs(wanted, "ram") > 1:
             tidy = self.constraint.costs[name].tidy
-            fine = (tidy(replace(each, restrided=(strided[1],), relu_until=0)) for each in wholes)
+            smaller = (each for each in wholes if each.size <= FINE_INPUT * wanted.size)
+            fine = (tidy(replace(each, restrided=(strided[1],), relu_until=0)) for each in smaller)
             if found := self._largest([each for each in fine if needs(each, "ram") <= CRAMPED]):
                 return found
         return None if end is None else self._largest(wholes)

@@ -4,6 +4,7 @@ import pytest
 
 from cenas_pl.config import Budget
 from cenas_pl.deploy.micro.footprint import footprint
+from cenas_pl.models.graph import GraphNetwork
 from cenas_pl.systems.cenas.seeds import Seeds
 from cenas_pl.systems.cenas.settings import GENES, CenasFinetune
 from cenas_pl.systems.cenas.sources.loading import open_trained, padded_as_tflite
@@ -27,7 +28,8 @@ def seeds_within(offline_timm):
         seeds = Seeds({NAME: Source(network, anatomy, None)}, constraint, recipe, GENES, False)
         graphs = [anatomy.plan(seed, 5)[0] for seed in seeds.all()]
         for graph in graphs:
-            assert all(vars(footprint(graph))[name] <= limit for name, limit in limits.items())
+            cost = GraphNetwork(graph).cost() | vars(footprint(graph))
+            assert all(cost[name] <= limit for name, limit in limits.items())
         return graphs
 
     return seeds_within
@@ -48,6 +50,10 @@ def test_in_little_flash_the_first_seed_has_fewer_layers_and_wider_ones(seeds_wi
 def test_in_little_ram_the_first_seed_has_a_stride_less(seeds_within):
     first, *_, whole = seeds_within(ram=64e3, flash=100e3)
     assert (reduction(first), reduction(whole)) == (2, 4)
+
+
+def test_ram_that_only_an_input_over_the_mac_limit_would_need_costs_no_stride(seeds_within):
+    assert reduction(seeds_within(ram=150e3, macs=3e6)[0]) == 4
 
 
 def test_with_room_to_spare_the_first_seed_is_the_whole_source(seeds_within):

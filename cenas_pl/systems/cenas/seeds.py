@@ -1,7 +1,7 @@
 """The first genomes of the default search: a few shapes and recipes that lie far apart."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -63,10 +63,8 @@ class Seeds:
         budgeted = bool(self.constraint.budget.limits)
         limits = None if budgeted else {"macs": self._macs(self._middle(first)) / 2}
         cut, small = self.cut(first, limits), self.for_device(first)
-        seeds = [(cut, recipe) for recipe in self.recipes()]
-        if small:  # Its first layers are changed too much for a gentle recipe.
-            brisk = self._recipe(3, {"frozen": 0.0}), self._recipe(3, ANY_WAY_UP)
-            seeds = [(small, recipe) for recipe in (*brisk, self._recipe(4, UNMIRRORED))]
+        seeds = [(small or cut, recipe) for recipe in self.recipes(brisk=bool(small))]
+        if small:
             seeds.append((cut, self.recipe))
         elif self.sources[first].trained:
             shallow = self.cut(first, limits, self._halfway(first))
@@ -84,9 +82,10 @@ class Seeds:
         found = [replace(shape, recipe=recipe) for shape, recipe in seeds if shape]
         return found or [replace(self.constraint.fallback, recipe=self.recipe)]
 
-    def recipes(self) -> list[RecipeGenes]:
-        """From gentle and taught to fast, untaught and unmirrored."""
-        return [self.recipe, self._recipe(2, ANY_WAY_UP), self._recipe(4, UNMIRRORED)]
+    def recipes(self, brisk: bool = False) -> list[RecipeGenes]:
+        """From taught to fast, untaught and unmirrored. `brisk` is for changed first layers."""
+        first = self._recipe(3, {"frozen": 0.0}) if brisk else self.recipe
+        return [first, self._recipe(3 if brisk else 2, ANY_WAY_UP), self._recipe(4, UNMIRRORED)]
 
     def uncut(self, name: str, limits: Cost | None = None) -> Genome | None:
         """A trained source as it is, at the largest input that fits."""
@@ -109,7 +108,7 @@ class Seeds:
         wholes = [self._whole(name, size, end) for size in self._sizes(name, limits)]
         if not source.trained:
             wholes = [form.of(wholes[0], source.anatomy.skeleton)]
-        return self._largest(wholes, limits)
+        return self._largest(name, wholes, limits)
 
     def for_device(self, name: str) -> Genome | None:
         """A trained source's first layers, which keep more of their filters than all layers would.
@@ -137,9 +136,9 @@ class Seeds:
             tidy = self.constraint.costs[name].tidy
             smaller = (each for each in wholes if each.size <= FINE_INPUT * wanted.size)
             fine = (tidy(replace(each, restrided=(strided[1],), relu_until=0)) for each in smaller)
-            if found := self._largest([each for each in fine if needs(each, "ram") <= CRAMPED]):
+            if found := self._largest(name, (x for x in fine if needs(x, "ram") <= CRAMPED)):
                 return found
-        return None if end is None else self._largest(wholes)
+        return None if end is None else self._largest(name, wholes)
 
     def _sizes(self, name: str, limits: Cost | None = None) -> Sequence[int]:
         sizes = self.sources[name].anatomy.skeleton.sizes
@@ -147,14 +146,14 @@ class Seeds:
             return sizes
         return sizes[: len(sizes) // 2 + 1]  # Nothing else bounds the time of training.
 
-    def _largest(self, wholes: Sequence[Genome], limits: Cost | None = None) -> Genome | None:
+    def _largest(
+        self, name: str, wholes: Iterable[Genome], limits: Cost | None = None
+    ) -> Genome | None:
         """The last of these that need not be narrowed too much, narrowed."""
+        source, costs = self.sources[name], self.constraint.costs[name]
+        narrow = partial(costs.trim, losses=self._losses(source)) if source.losses else costs.fit
         options = []
         for whole in wholes:
-            source, costs = self.sources[whole.source], self.constraint.costs[whole.source]
-            narrow = (
-                partial(costs.trim, losses=self._losses(source)) if source.losses else costs.fit
-            )
             bounds = limits or self.constraint.limits(whole)
             if fitted := self.constraint.narrowed(whole, bounds, narrow):
                 options.append((self._macs(whole) / self._macs(fitted), fitted))
